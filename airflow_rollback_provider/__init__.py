@@ -1,0 +1,54 @@
+"""Undoable backfills and data changes for Apache Airflow.
+
+The public names load on first use, so that a DAG file imports no engine and the command line no Airflow.
+"""
+
+from __future__ import annotations
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from airflow_rollback_provider.checks import Contract, Expectations, SqlCheck, VolumeCheck
+    from airflow_rollback_provider.core.changes import Slice
+    from airflow_rollback_provider.core.errors import RollbackError
+    from airflow_rollback_provider.notifications import EscalateWithUndo
+    from airflow_rollback_provider.operators import BackfillOperator, SqlChangeOperator
+    from airflow_rollback_provider.service import RollbackClient
+    from airflow_rollback_provider.task_group import SagaTaskGroup
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "BackfillOperator",
+    "Contract",
+    "EscalateWithUndo",
+    "Expectations",
+    "RollbackClient",
+    "RollbackError",
+    "SagaTaskGroup",
+    "Slice",
+    "SqlChangeOperator",
+    "SqlCheck",
+    "VolumeCheck",
+]
+
+_HOMES = {
+    "BackfillOperator": "operators",
+    "Contract": "checks",
+    "EscalateWithUndo": "notifications",
+    "Expectations": "checks",
+    "RollbackClient": "service",
+    "RollbackError": "core.errors",
+    "SagaTaskGroup": "task_group",
+    "Slice": "core.changes",
+    "SqlChangeOperator": "operators",
+    "SqlCheck": "checks",
+    "VolumeCheck": "checks",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)

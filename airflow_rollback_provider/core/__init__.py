@@ -1,0 +1,1 @@
+"""Records, the saga state machine, errors and ports. Standard library only."""

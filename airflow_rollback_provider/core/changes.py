@@ -1,0 +1,99 @@
+"""What a step is asked to do."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, TypeAlias
+
+from airflow_rollback_provider.core.checks import Check
+from airflow_rollback_provider.core.errors import Code, RollbackError
+
+Parameters: TypeAlias = Mapping[str, Any] | Sequence[Any] | None
+
+BACKFILL_MODES = ("replace", "append", "merge")
+
+
+def one_of(name: str, value: object, choices: Sequence[object]) -> None:
+    if value not in choices:
+        allowed = ", ".join(map(repr, choices))
+        raise RollbackError(Code.BAD_ARGUMENT, f"{name} cannot be {value!r}.", f"Use one of {allowed}.")
+
+
+def column_names(value: str | Sequence[str] | None) -> tuple[str, ...]:
+    return (value,) if isinstance(value, str) else tuple(value or ())
+
+
+@dataclass(frozen=True)
+class Slice:
+    """The rows of a table that a step may write. A row must be inside it both before and after the write.
+
+    :param where: a SQL condition on the table's columns; the whole table without one.
+    :param key: the columns that identify a row; the primary key by default.
+    :param volatile: columns that triggers rewrite, which an undo does not compare.
+    :param parameters: values for the placeholders in `where`.
+    """
+
+    table: str
+    where: str | None = None
+    key: str | Sequence[str] | None = None
+    volatile: str | Sequence[str] = ()
+    parameters: Parameters = None
+
+
+@dataclass(frozen=True)
+class SqlChange:
+    """Any DML. `writes` is a fence; without it the slices are inferred."""
+
+    sql: str | Sequence[str]
+    writes: Sequence[Slice] = ()
+    parameters: Parameters = None
+
+
+@dataclass(frozen=True)
+class Backfill:
+    """Load the rows of `select` into `into`. `writes` lists what cascades and triggers may write besides."""
+
+    into: Slice
+    select: str
+    mode: str
+    allow_empty: bool = False
+    writes: Sequence[Slice] = ()
+    parameters: Parameters = None
+
+    def __post_init__(self) -> None:
+        one_of("mode", self.mode, BACKFILL_MODES)
+
+
+@dataclass(frozen=True)
+class Limits:
+    """Times are in seconds. `lock_timeout` bounds each wait for a lock, a slice or a DuckDB file."""
+
+    max_rows: int | None = None
+    lock_timeout: float | None = None
+    statement_timeout: float | None = None
+
+    def __post_init__(self) -> None:
+        for name, value in vars(self).items():
+            if value is not None and (not isinstance(value, int | float) or not value >= 0):
+                raise RollbackError(Code.BAD_ARGUMENT, f"{name} cannot be {value!r}.", "Give a number, 0 or more.")
+
+
+@dataclass(frozen=True)
+class Target:
+    """A database, named by a URL or by an Airflow connection."""
+
+    url: str | None = field(default=None, repr=False)
+    conn_id: str | None = None
+
+
+@dataclass(frozen=True)
+class Step:
+    """One change in a saga. `name` is unique there: a second run under the same name changes nothing."""
+
+    name: str
+    target: Target
+    change: SqlChange | Backfill
+    checks: Sequence[Check] = ()
+    pre_checks: Sequence[Check] = ()
+    limits: Limits = Limits()

@@ -1,0 +1,85 @@
+"""Coded errors. Each names its cause and its fix, and holds no row value or secret."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from enum import StrEnum
+
+
+class Code(StrEnum):
+    # What was asked for
+    BAD_ARGUMENT = "RB101"
+    BAD_SQL = "RB102"
+    PAST_LIMIT = "RB103"
+    NOT_UNDOABLE = "RB104"
+    BAD_FILE = "RB105"
+    BAD_SUITE = "RB106"
+    BAD_DAG = "RB107"
+    MISSING_EXTRA = "RB108"
+    # The target database
+    NO_CONNECTION = "RB201"
+    UNKNOWN_ENGINE = "RB202"
+    UNREACHABLE = "RB203"
+    LOCKED = "RB204"
+    NO_TABLE = "RB205"
+    NO_COLUMN = "RB206"
+    NO_PRIVILEGE = "RB207"
+    WRONG_TARGET = "RB208"
+    # The change
+    OUTSIDE_SLICE = "RB301"
+    TOO_MANY_ROWS = "RB302"
+    EMPTY_SOURCE = "RB303"
+    BAD_SOURCE = "RB304"
+    STATEMENT_FAILED = "RB305"
+    CHECK_FAILED = "RB306"
+    OVERLAP = "RB307"
+    OUTCOME_UNKNOWN = "RB308"
+    # The undo
+    CONFLICT = "RB401"
+    UNCONFIRMED = "RB402"
+    SCHEMA_DRIFT = "RB403"
+    SAVED_ROWS_DAMAGED = "RB404"
+    PRUNED = "RB405"
+    # The ledger and the saga
+    LEDGER_UNAVAILABLE = "RB501"
+    LEDGER_FORMAT = "RB502"
+    NO_SAGA = "RB503"
+    WRONG_STATE = "RB504"
+    UNDELIVERED = "RB505"
+    NO_ROUTE = "RB506"
+    TASK_FAILED = "RB507"
+    UNEXPECTED = "RB999"
+
+
+@dataclass(frozen=True)
+class Problem:
+    """An error as data, for the ledger and for results."""
+
+    code: str
+    message: str
+    fix: str
+
+    def __str__(self) -> str:
+        return f"[{self.code}] {self.message} Fix: {self.fix}"
+
+
+class RollbackError(Exception):
+    """Every failure that this package expects. Raise it `from None` when the cause may quote a row or a secret."""
+
+    def __init__(self, code: Code, message: str, fix: str) -> None:
+        super().__init__(code, message, fix)
+        self.code = code
+        self.message = message
+        self.fix = fix
+
+    @property
+    def problem(self) -> Problem:
+        return Problem(self.code.value, self.message, self.fix)
+
+    @property
+    def transient(self) -> bool:
+        """Whether the same call may succeed later with nothing mended."""
+        return self.code in {Code.UNREACHABLE, Code.LOCKED, Code.OUTCOME_UNKNOWN, Code.LEDGER_UNAVAILABLE}
+
+    def __str__(self) -> str:
+        return str(self.problem)

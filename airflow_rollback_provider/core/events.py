@@ -1,0 +1,58 @@
+"""The ledger's entries."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from datetime import datetime
+from enum import StrEnum
+from typing import Any
+
+
+class Action(StrEnum):
+    SAGA_BEGUN = "saga.begun"
+    SAGA_RESUMED = "saga.resumed"
+    SAGA_STOPPED = "saga.stopped"
+    SAGA_SETTLED = "saga.settled"
+    SAGA_KEPT = "saga.kept"
+    SAGA_REAPPLIED = "saga.reapplied"
+    SAGA_PRUNED = "saga.pruned"
+    STEP_INTENDED = "step.intended"
+    STEP_PREPARED = "step.prepared"
+    STEP_APPLIED = "step.applied"
+    STEP_FAILED = "step.failed"
+    STEP_ABORTED = "step.aborted"
+    CHECKS_RAN = "checks.ran"
+    UNDO_INTENDED = "undo.intended"
+    UNDO_PREPARED = "undo.prepared"
+    UNDO_APPLIED = "undo.applied"
+    UNDO_FAILED = "undo.failed"
+    UNDO_SKIPPED = "undo.skipped"
+    ESCALATION_RAISED = "escalation.raised"
+    ESCALATION_DELIVERED = "escalation.delivered"
+    ESCALATION_FAILED = "escalation.failed"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Draft:
+    """A receipt before it has a place in the chain. `arguments` is plain JSON data."""
+
+    saga_id: str
+    action: str
+    actor: str
+    tool: str
+    tenant: str
+    resource: str = ""
+    arguments: dict[str, Any] = field(default_factory=dict)
+    outcome: str = ""
+    approver: str | None = None
+    policy_hash: str | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Event(Draft):
+    """A receipt in the chain. `seq` counts from 1 across all sagas, and `time` is in UTC."""
+
+    seq: int
+    time: datetime
+    previous_hash: str
+    hash: str

@@ -1,0 +1,166 @@
+"""Undo plans, and what running one came to. They are stored in the ledger, and hold no row value."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from enum import StrEnum
+
+from airflow_rollback_provider.core.errors import Problem
+from airflow_rollback_provider.core.tables import Column
+
+PLAN_VERSION = 1
+CONFLICT_MODES = ("stop", "skip", "overwrite")
+
+
+@dataclass(frozen=True)
+class TablePlan:
+    """What one step did to one table, and where the rows that undo it are saved.
+
+    :param where: the slice that holds every changed row; `None` for the whole table.
+    :param key: empty when rows are compared as a multiset.
+    :param changed: the columns in which some updated row differs.
+    :param direct: false when only a cascade or a trigger wrote here.
+    :param saved: the table in `_rollback`; `None` when no row changed.
+    :param census: buckets in the tally of the slice's other keys; 0 when there is no tally.
+    :param census_where: the slice that was tallied.
+    :param inverted: read the saved rows with before and after swapped.
+    """
+
+    schema: str
+    name: str
+    label: str
+    where: str | None = None
+    identity: int | None = None
+    columns: tuple[Column, ...] = ()
+    key: tuple[str, ...] = ()
+    volatile: tuple[str, ...] = ()
+    changed: tuple[str, ...] = ()
+    direct: bool = True
+    inserted: int = 0
+    updated: int = 0
+    deleted: int = 0
+    saved: str | None = None
+    digest: str = ""
+    census: int = 0
+    census_where: str | None = None
+    inverted: bool = False
+
+    @property
+    def rows(self) -> int:
+        return self.inserted + self.updated + self.deleted
+
+
+@dataclass(frozen=True)
+class UndoPlan:
+    """All that is needed to undo one step.
+
+    :param settings: the session settings under which the slices were read.
+    :param sequences: where each sequence stood that the step set back.
+    """
+
+    tables: tuple[TablePlan, ...]
+    attribution: str = "exact"
+    settings: dict[str, str] = field(default_factory=dict)
+    sequences: dict[str, int] = field(default_factory=dict)
+    version: int = PLAN_VERSION
+
+    @property
+    def rows(self) -> int:
+        return sum(table.rows for table in self.tables)
+
+    @property
+    def written(self) -> tuple[TablePlan, ...]:
+        return tuple(table for table in self.tables if table.saved)
+
+
+class Reason(StrEnum):
+    """Why a row is a conflict."""
+
+    EDITED = "edited"
+    DELETED = "deleted"
+    KEY_TAKEN = "key_taken"
+    KEY_REPEATED = "key_repeated"
+    KEY_MOVED = "key_moved"
+    COUNT_MOVED = "count_moved"
+    BUILT_ON = "built_on"
+    REFERENCED = "referenced"
+    PARENT_GONE = "parent_gone"
+    UNIQUE = "unique"
+    CONSTRAINT = "constraint"
+
+
+REASONS = {
+    Reason.EDITED: "another writer changed a cell that we wrote",
+    Reason.DELETED: "another writer deleted a row that we updated",
+    Reason.KEY_TAKEN: "another writer put a different row under a key that we deleted",
+    Reason.KEY_REPEATED: "more than one row now has the key",
+    Reason.KEY_MOVED: "a row that we inserted is gone and an unexplained one has appeared; its key may have been edited",
+    Reason.COUNT_MOVED: "the table has no usable key, and rows that we wrote have been edited or deleted",
+    Reason.BUILT_ON: "a later change that is still in place could bring our write back if it were undone",
+    Reason.REFERENCED: "a row that stays refers to one that the undo would remove",
+    Reason.PARENT_GONE: "the row would refer to one that no longer exists",
+    Reason.UNIQUE: "another row holds a unique value that the undo would restore",
+    Reason.CONSTRAINT: "the restored row would break a constraint",
+}
+
+
+@dataclass(frozen=True)
+class SampleRow:
+    """One changed row as text, read from the target for a person to look at. Never stored or sent.
+
+    `before` and `after` hold only the key and the changed cells of an updated row; `None` means no such row.
+    """
+
+    change: str
+    before: dict[str, str | None] | None
+    after: dict[str, str | None] | None
+    now: dict[str, str | None] | None
+    verdict: str
+
+
+@dataclass(frozen=True)
+class TableOutcome:
+    """Row counts of one table's undo: what it did, or in a dry or stopped undo what it would do.
+
+    :param removed: rows that we had inserted.
+    :param reverted: rows that we had updated.
+    :param restored: rows that we had deleted.
+    :param already: rows that needed nothing.
+    :param merged: reverted rows in which other writers' edits were kept; those edits may rest on our values.
+    :param overwritten: conflicts that a person chose to overwrite.
+    :param conflicts: rows by `Reason`.
+    """
+
+    label: str
+    removed: int = 0
+    reverted: int = 0
+    restored: int = 0
+    already: int = 0
+    merged: int = 0
+    overwritten: int = 0
+    conflicts: dict[str, int] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class UndoOutcome:
+    """One try at undoing one step.
+
+    :param applied: it was carried out and confirmed, for every row that is not a conflict.
+    :param problem: why nothing was changed.
+    :param redo: the plan that undoes this undo.
+    """
+
+    applied: bool
+    tables: tuple[TableOutcome, ...] = ()
+    problem: Problem | None = None
+    notes: tuple[str, ...] = ()
+    redo: UndoPlan | None = None
+    by_hand: bool = False
+
+    @property
+    def conflicts(self) -> int:
+        return sum(sum(table.conflicts.values()) for table in self.tables)
+
+    @property
+    def complete(self) -> bool:
+        return self.applied and not self.conflicts

@@ -1,0 +1,29 @@
+"""What the fronts supply to the service."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, Protocol, TypeAlias
+
+Progress: TypeAlias = Callable[[str], None]
+"""Told each phase of long work, in a few words."""
+
+
+@dataclass(frozen=True)
+class Source:
+    """How to reach a database.
+
+    :param engine: the name under which its back end is registered.
+    :param location: where it is, without secrets. For DuckDB, the absolute path of the file.
+    :param connect: opens a new connection of the engine's driver.
+    """
+
+    engine: str
+    location: str
+    connect: Callable[[], Any]
+
+
+class Connections(Protocol):
+    def resolve(self, conn_id: str) -> Source:
+        """Look up an Airflow connection, or raise a `RollbackError`. Opens nothing."""
