@@ -1,0 +1,86 @@
+"""Isolates the tests from the machine's Airflow and from the network, and supplies Postgres."""
+
+from __future__ import annotations
+
+import os
+import shutil
+import tempfile
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import ExitStack
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from tests.support.missing import MISSING, missing
+from tests.support.postgres import VARIABLE, Database, PostgresServer, running_postgres
+from tests.support.postgres_programs import NoPostgresError
+
+# Airflow reads its settings when it is first imported, which is before any fixture runs.
+AIRFLOW_HOME = tempfile.mkdtemp(prefix="rollback-airflow-")
+for variable in [name for name in os.environ if name.startswith(("AIRFLOW_", "OTEL_"))]:
+    del os.environ[variable]
+os.environ.update(
+    AIRFLOW_HOME=AIRFLOW_HOME,
+    AIRFLOW__CORE__LOAD_EXAMPLES="False",
+    AIRFLOW__METRICS__OTEL_ON="False",
+    AIRFLOW__METRICS__STATSD_ON="False",
+    AIRFLOW__TRACES__OTEL_ON="False",
+    DBT_SEND_ANONYMOUS_USAGE_STATS="false",
+    DO_NOT_TRACK="1",
+    GX_ANALYTICS_ENABLED="false",
+    OPENLINEAGE_DISABLED="true",
+    SCARF_ANALYTICS="false",
+)
+
+settings.register_profile(
+    "quick",
+    max_examples=25,
+    derandomize=True,
+    database=None,
+    deadline=None,
+    print_blob=True,
+    suppress_health_check=[HealthCheck.too_slow],
+)
+settings.register_profile("thorough", settings.get_profile("quick"), max_examples=500, derandomize=False)
+settings.load_profile("quick")
+
+
+def pytest_unconfigure() -> None:
+    shutil.rmtree(AIRFLOW_HOME, ignore_errors=True)
+
+
+def pytest_terminal_summary(terminalreporter: pytest.TerminalReporter) -> None:
+    skips = (report.longrepr[2] for report in terminalreporter.stats.get("skipped", ()))
+    for reason, count in Counter(text.partition(MISSING)[2] for text in skips if MISSING in text).items():
+        terminalreporter.write_sep("!", f"{count} TESTS DID NOT RUN", red=True, bold=True)
+        terminalreporter.write_line(reason, red=True)
+
+
+@pytest.fixture(scope="session")
+def postgres_server() -> Iterator[PostgresServer]:
+    """One for each xdist worker."""
+    with ExitStack() as stack:
+        try:
+            server = stack.enter_context(running_postgres())
+        except NoPostgresError as error:
+            missing(f"No Postgres ({error}). Install it, or set {VARIABLE} to a superuser URL or a bin folder.")
+        yield server
+
+
+@pytest.fixture
+def postgres_database(postgres_server: PostgresServer) -> Iterator[Database]:
+    with postgres_server.database() as database:
+        yield database
+
+
+@pytest.fixture
+def postgres_url(postgres_database: Database) -> str:
+    """A fresh, empty database, as the ordinary role that owns it."""
+    return postgres_database.url
+
+
+@pytest.fixture
+def postgres_admin_url(postgres_database: Database) -> str:
+    """The database of `postgres_url`, as a superuser."""
+    return postgres_database.admin_url
