@@ -10,11 +10,11 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from airflow_rollback_provider.checks import Contract, Expectations, SqlCheck, VolumeCheck
+    from airflow_rollback_provider.client import RollbackClient
     from airflow_rollback_provider.core.changes import Slice
     from airflow_rollback_provider.core.errors import RollbackError
     from airflow_rollback_provider.notifications import EscalateWithUndo
     from airflow_rollback_provider.operators import BackfillOperator, SqlChangeOperator
-    from airflow_rollback_provider.service import RollbackClient
     from airflow_rollback_provider.task_group import SagaTaskGroup
 
 __version__ = "0.1.0"
@@ -38,7 +38,7 @@ _HOMES = {
     "Contract": "checks",
     "EscalateWithUndo": "notifications",
     "Expectations": "checks",
-    "RollbackClient": "service",
+    "RollbackClient": "client",
     "RollbackError": "core.errors",
     "SagaTaskGroup": "task_group",
     "Slice": "core.changes",

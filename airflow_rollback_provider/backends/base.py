@@ -1,0 +1,137 @@
+"""What the service asks of a back end."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from typing import ClassVar
+
+from airflow_rollback_provider.core.changes import Backfill, Limits, SqlChange
+from airflow_rollback_provider.core.checks import Reader
+from airflow_rollback_provider.core.errors import Problem
+from airflow_rollback_provider.core.plans import SampleRow, TablePlan, UndoOutcome, UndoPlan
+from airflow_rollback_provider.core.ports import Progress, Source
+
+ABORTED = "aborted"
+BY_HAND = "by hand"
+
+
+@dataclass(frozen=True)
+class Capabilities:
+    """What the engine can do. The conformance suite reads these to know what to expect."""
+
+    row_triggers: bool = False
+    cascading_keys: bool = False
+    concurrent_processes: bool = False
+    roles: bool = False
+
+
+@dataclass(frozen=True)
+class Finding:
+    """One thing that `doctor` looked at. It is sound when there is no `problem`."""
+
+    subject: str
+    detail: str
+    problem: Problem | None = None
+
+
+@dataclass(frozen=True)
+class UndoRequest:
+    """Undo one plan.
+
+    :param key: the marker that commits with the undo.
+    :param pending: how many saved rows the ledger believes are not undone yet.
+    :param unresolved: tables of this saga's later steps that still have conflicts.
+    :param later: overlapping tables of later sagas that are still in place.
+    :param volatile: more columns that a person says triggers rewrite.
+    """
+
+    plan: UndoPlan
+    key: str
+    attempt: str
+    pending: int
+    on_conflict: str = "stop"
+    unresolved: tuple[TablePlan, ...] = ()
+    later: tuple[TablePlan, ...] = ()
+    volatile: tuple[str, ...] = ()
+
+
+class Backend(ABC):
+    """One open connection to a target. Every method raises only `RollbackError` for what the engine refuses."""
+
+    dialect: ClassVar[str]
+    capabilities: ClassVar[Capabilities]
+
+    @classmethod
+    @abstractmethod
+    def source(cls, url: str) -> Source:
+        """Read a URL of this engine. Opens nothing."""
+
+    @abstractmethod
+    def __init__(self, source: Source, limits: Limits, progress: Progress) -> None: ...
+
+    @abstractmethod
+    def close(self) -> None: ...
+
+    @abstractmethod
+    def identity(self) -> str | None:
+        """The id kept in the target, if it has one."""
+
+    @abstractmethod
+    def prepare(self) -> str:
+        """Make the place for saved rows and markers if it is missing, and return the target's id."""
+
+    @abstractmethod
+    def reading(self) -> AbstractContextManager[Reader]:
+        """A transaction that is always rolled back."""
+
+    @abstractmethod
+    def inspecting(self) -> AbstractContextManager[Reader]:
+        """The open transaction of `apply`, for one check. What the check does is discarded where the engine can."""
+
+    @abstractmethod
+    def survey(self, change: SqlChange | Backfill) -> tuple[TablePlan, ...]:
+        """The slices that a change is expected to write, its main one first. Refuses a change that cannot run."""
+
+    @abstractmethod
+    def apply(
+        self, change: SqlChange | Backfill, key: str | None, attempt: str, sealed: Callable[[UndoPlan], None]
+    ) -> str:
+        """Run a change and save its undo, atomically. With no `key` it is a dry run, and keeps nothing.
+
+        `sealed` is called before each try at the commit, and stops it by raising.
+        Returns what the marker `key` holds: this attempt, one that got there first, or `ABORTED`.
+        """
+
+    @abstractmethod
+    def undo(self, request: UndoRequest, sealed: Callable[[UndoOutcome], None]) -> UndoOutcome | None:
+        """Undo, confirm and commit, or change nothing. `None` if another undo holds the marker already."""
+
+    @abstractmethod
+    def rehearse(self, requests: Sequence[UndoRequest]) -> list[UndoOutcome]:
+        """Run undos one after another and keep none. Ends after one that would stop those behind it."""
+
+    @abstractmethod
+    def marker(self, key: str) -> str | None: ...
+
+    @abstractmethod
+    def abort(self, key: str) -> str:
+        """Make sure that nothing commits under `key` from now on. Returns what the marker holds."""
+
+    @abstractmethod
+    def script(self, requests: Sequence[UndoRequest]) -> str:
+        """The undos as SQL that a person can run. It marks each `BY_HAND`, and stops at any conflict."""
+
+    @abstractmethod
+    def sample(self, request: UndoRequest, limit: int, merged_only: bool) -> dict[str, list[SampleRow]]:
+        """Some changed rows of each table, conflicts first."""
+
+    @abstractmethod
+    def discard(self, plans: Sequence[UndoPlan]) -> None:
+        """Drop the saved rows."""
+
+    @abstractmethod
+    def diagnose(self, tables: Sequence[str]) -> list[Finding]:
+        """Whether changes to the tables could be made and undone. Keeps nothing."""

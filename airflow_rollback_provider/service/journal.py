@@ -1,0 +1,97 @@
+"""Reads sagas from the ledger, and writes their receipts."""
+
+from __future__ import annotations
+
+import secrets
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from airflow_rollback_provider.core.codec import dump
+from airflow_rollback_provider.core.errors import Code, RollbackError
+from airflow_rollback_provider.core.events import Action, Draft, Event
+from airflow_rollback_provider.core.saga import Saga, SagaSpec, replay
+from airflow_rollback_provider.ledger import Ledger
+
+SHORTEST_PREFIX = 6
+
+
+def new_id() -> str:
+    """Starts with a letter, so that it is a SQL name and no shell or spreadsheet reads it as a number."""
+    return "s" + secrets.token_hex(7)
+
+
+def require_active(saga: Saga) -> bool:
+    if not saga.active:
+        state = "stopping" if saga.state == "running" else saga.state
+        raise RollbackError(
+            Code.WRONG_STATE, f"Saga {saga.id} is {state}, and takes no more steps.", "Run it again from its beginning."
+        )
+    return True
+
+
+@dataclass(frozen=True)
+class Journal:
+    """`hide` masks the secrets that the front knows of, in text that users wrote."""
+
+    ledger: Ledger
+    actor: str
+    tool: str
+    hide: Callable[[str], str]
+
+    def load(self, saga_id: str) -> Saga:
+        """By its id, or the start of it."""
+        saga_id = saga_id.strip().lower()
+        events = self.ledger.events(saga_id)
+        if not events and len(saga_id) >= SHORTEST_PREFIX and len(found := self.ledger.find(saga_id)) == 1:
+            events = self.ledger.events(found[0])
+        if not events:
+            raise RollbackError(
+                Code.NO_SAGA,
+                f"No one saga has the id {saga_id!r} in the ledger {self.ledger.location}.",
+                "Look it up with `airflow-rollback list`, or name the ledger that holds it with --ledger.",
+            )
+        if events[0].action != Action.SAGA_BEGUN:
+            raise RollbackError(
+                Code.LEDGER_FORMAT,
+                f"The first entry of saga {saga_id} is missing from the ledger.",
+                "Run `airflow-rollback verify`, and restore the ledger from a backup.",
+            )
+        return replay(events)
+
+    def sagas(self, key: str | None = None) -> Iterator[Saga]:
+        return map(self.load, self.ledger.saga_ids(action=Action.SAGA_BEGUN, resource=key))
+
+    def begin(self, spec: SagaSpec, saga_id: str) -> Saga:
+        """Whoever comes second with the same id joins the first."""
+        draft = self._draft(saga_id, spec.domain, Action.SAGA_BEGUN, spec.key, "running", dump(spec))
+        self.ledger.append(draft, lambda events: not events)
+        return self.load(saga_id)
+
+    def record(
+        self,
+        saga: Saga,
+        action: Action,
+        arguments: Any,
+        *,
+        outcome: str = "",
+        resource: str = "",
+        only_if: Callable[[Saga], bool] | None = None,
+    ) -> Event | None:
+        """`only_if` sees the saga as it stands under the ledger's lock, so no other entry can come between."""
+        draft = self._draft(saga.id, saga.spec.domain, action, resource, outcome, dump(arguments))
+        return self.ledger.append(draft, (lambda events: only_if(replay(events))) if only_if else None)
+
+    def _draft(
+        self, saga_id: str, tenant: str, action: Action, resource: str, outcome: str, arguments: dict[str, Any]
+    ) -> Draft:
+        return Draft(
+            saga_id=saga_id,
+            action=action.value,
+            actor=self.actor,
+            tool=self.tool,
+            tenant=tenant,
+            resource=resource,
+            arguments=arguments,
+            outcome=str(outcome),
+        )

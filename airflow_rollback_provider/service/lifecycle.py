@@ -1,0 +1,188 @@
+"""A saga from its beginning to its settling, in the calls that a front's tasks make."""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+
+from airflow_rollback_provider.core.changes import Step
+from airflow_rollback_provider.core.checks import Check
+from airflow_rollback_provider.core.errors import Code, Problem, RollbackError
+from airflow_rollback_provider.core.events import Action
+from airflow_rollback_provider.core.ports import Connections, Progress
+from airflow_rollback_provider.core.saga import Saga, SagaSpec, State, StepState, Stop
+from airflow_rollback_provider.ledger import Ledger
+from airflow_rollback_provider.service.checking import Checker, failure_of
+from airflow_rollback_provider.service.journal import Journal, new_id, require_active
+from airflow_rollback_provider.service.recovery import catch_up, resolve_doubts
+from airflow_rollback_provider.service.results import Result, result_of
+from airflow_rollback_provider.service.steps import StepRunner
+from airflow_rollback_provider.service.targets import Targets
+from airflow_rollback_provider.service.undoing import Undoer, UndoOptions
+
+_UNEXPLAINED = Problem(
+    Code.TASK_FAILED.value, "The saga ended before it could commit.", "Read the logs of its tasks, and run it again."
+)
+
+
+class Lifecycle:
+    """
+    :param actor: who acts, for the receipts.
+    :param tool: through which front.
+    :param hide: masks known secrets in text that users wrote.
+    :param lock_timeout: seconds to wait for a lock, where a step sets none.
+    """
+
+    def __init__(
+        self,
+        ledger: Ledger,
+        *,
+        actor: str,
+        tool: str,
+        connections: Connections | None = None,
+        progress: Progress | None = None,
+        hide: Callable[[str], str] = str,
+        lock_timeout: float | None = None,
+    ) -> None:
+        self.ledger = ledger
+        self.journal = Journal(ledger, actor, tool, hide)
+        self.targets = Targets(connections, progress or (lambda _: None), lock_timeout)
+        self._checker = Checker(self.targets)
+        self._runner = StepRunner(self.journal, self.targets, self._checker)
+        self._undoer = Undoer(self.journal, self.targets)
+
+    def saga(self, saga_id: str) -> Saga:
+        """As the ledger has it. No target is opened."""
+        return self.journal.load(saga_id)
+
+    def sagas(self, key: str | None = None) -> Iterator[Saga]:
+        """Newest first; with `key`, only those begun under it."""
+        return self.journal.sagas(key)
+
+    def begin(self, spec: SagaSpec) -> Saga:
+        """Begin a saga. Under a `key`, one that is running is joined and one that is held is resumed."""
+        if not spec.key:
+            return self.journal.begin(spec, new_id())
+        last = next(self.sagas(spec.key), None)
+        if last and last.state.open and not last.active:
+            last = catch_up(self.journal, self.targets, last)
+            if last.state is State.RUNNING:
+                self.settle(last.id)
+            self.journal.record(last, Action.SAGA_RESUMED, {}, only_if=lambda now: now.state is State.HELD)
+            last = self.saga(last.id)
+        if last and last.active:
+            return last
+        if last and last.state.open:
+            raise RollbackError(
+                Code.WRONG_STATE,
+                f"The last try, saga {last.id}, is {last.state}: part of it is still in place.",
+                f"Finish its undo (airflow-rollback undo {last.id}) or keep it, then run again.",
+            )
+        # Workers that race to follow the same saga must arrive at the same id; other ledgers must not.
+        first = next(self.ledger.entries(limit=1), None)
+        seed = f"{spec.key}\n{last.id if last else ''}\n{first.hash if first else new_id()}"
+        return self.journal.begin(spec, "s" + hashlib.sha256(seed.encode(errors="replace")).hexdigest()[:14])
+
+    def validate(self, checks: Sequence[Check], dialect: str = "postgres") -> None:
+        """Raise if one of a group's checks is broken, before any step has run."""
+        self._checker.validate(checks, dialect)
+
+    def run_step(self, saga_id: str, step: Step) -> StepState:
+        """Apply a step once, and run its checks. A failure is recorded, and raised."""
+        return self._runner.run(self.saga(saga_id), step)
+
+    def fail_step(self, saga_id: str, name: str, error: RollbackError) -> None:
+        """Record that a front refused a step before it reached `run_step`."""
+        self._runner.record_failure(self.saga(saga_id), name, error)
+
+    def commit(self, saga_id: str, checks: Sequence[Check] = ()) -> Saga:
+        """Run the group's checks and commit, or raise."""
+        saga = self.saga(saga_id)
+        if saga.state is State.COMMITTED:
+            return saga
+        _require_passed(saga)
+        if checks:
+            results = self._checker.on_group(checks, saga)
+            failure = failure_of(results)
+            self.journal.record(
+                saga, Action.CHECKS_RAN, {"results": results}, outcome="failed" if failure else "passed"
+            )
+            if failure:
+                raise failure
+        self.journal.record(
+            saga,
+            Action.SAGA_SETTLED,
+            {},
+            outcome=State.COMMITTED,
+            only_if=lambda now: now.state is not State.COMMITTED and _require_passed(now),
+        )
+        return self.saga(saga.id)
+
+    def stop(self, saga_id: str, cause: Problem | None = None, *, hold: bool | None = None) -> Saga:
+        """Let no more steps commit, and decide whether the saga is undone or held.
+
+        `cause` is a failure that the ledger has not seen; with the code `CHECK_FAILED` it counts as a failed check.
+        """
+        saga = self.saga(saga_id)
+        if saga.active:
+            stop = _decide(saga, cause)
+            stop = stop if hold is None else replace(stop, hold=hold)
+            outcome = "hold" if stop.hold else "undo"
+            self.journal.record(saga, Action.SAGA_STOPPED, stop, outcome=outcome, only_if=lambda now: now.active)
+            saga = self.saga(saga.id)
+        try:
+            return resolve_doubts(self.journal, self.targets, saga)
+        except RollbackError as error:
+            self.targets.progress(f"Cannot learn yet whether a step committed: {error}")
+            return self.saga(saga.id)
+
+    def unwind(self, saga_id: str, step: str | None = None, cause: Problem | None = None) -> Saga:
+        """Stop a saga that has not committed. Unless it is to be held, undo `step` and every step after it."""
+        saga = self.stop(saga_id, cause)
+        if saga.state is not State.RUNNING or saga.stop is None or saga.stop.hold or saga.in_doubt:
+            return saga
+        if step is not None and not (step in saga.steps and saga.steps[step].plan):
+            return saga
+        options = UndoOptions(saga.spec.on_conflict, attempts=saga.spec.undo_attempts, reason="automatic")
+        return self._undoer.unwind(saga, options, saga.steps[step].order if step else 0, once=True)
+
+    def settle(self, saga_id: str, cause: Problem | None = None) -> Result:
+        """Finish what is left, and give the saga its ending. Does nothing to one that has ended."""
+        saga = self.unwind(saga_id, cause=cause)
+        while saga.state is State.RUNNING and saga.stop:
+            ending = saga.ending()
+            self.journal.record(
+                saga,
+                Action.SAGA_SETTLED,
+                {},
+                outcome=ending,
+                only_if=lambda now, ending=ending: now.state is State.RUNNING and now.ending() is ending,  # type: ignore[misc]
+            )
+            saga = self.saga(saga.id)
+        return result_of(saga, saga.stop.cause if saga.stop else None)
+
+
+def _require_passed(saga: Saga) -> bool:
+    require_active(saga)
+    if unfinished := [step.name for step in saga.steps.values() if not step.passed]:
+        raise RollbackError(
+            Code.WRONG_STATE,
+            f"Saga {saga.id} cannot commit: the ledger does not show {', '.join(unfinished)} as applied and checked.",
+            "Run those steps again. Marking a task successful does not pass it.",
+        )
+    return True
+
+
+def _decide(saga: Saga, outside: Problem | None) -> Stop:
+    steps = saga.steps.values()
+    failures = [step.error for step in steps if step.error and not step.withdrawn]
+    judged = [result for step in steps if step.plan or step.withdrawn for result in step.checks]
+    failed_checks = [error.problem] if (error := failure_of([*judged, *saga.checks])) else []
+    if outside and outside.code == Code.CHECK_FAILED:
+        failed_checks.append(outside)
+    elif not failures and not failed_checks:
+        failures.append(outside or _UNEXPLAINED)
+    hold_for_checks = bool(failed_checks) and saga.spec.on_check_failure != "rollback"
+    hold_for_failures = bool(failures) and saga.spec.on_failure == "escalate"
+    return Stop([*failed_checks, *failures][0], hold_for_checks or hold_for_failures)

@@ -1,0 +1,55 @@
+"""Which sagas built on which."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from airflow_rollback_provider import sql
+from airflow_rollback_provider.backends import backend_for
+from airflow_rollback_provider.core.errors import Code, RollbackError
+from airflow_rollback_provider.core.events import Action
+from airflow_rollback_provider.core.plans import TablePlan, UndoPlan
+from airflow_rollback_provider.core.saga import Saga, TargetRef
+from airflow_rollback_provider.service.journal import Journal
+
+
+def overlapping(
+    journal: Journal, saga: Saga, target: TargetRef, plan: UndoPlan, after: int = 0
+) -> Iterator[tuple[Saga, TablePlan]]:
+    """Other sagas' writes, made after entry `after` and still in place, that may share rows with `plan`."""
+    dialect = backend_for(target.engine).dialect
+    ours = {table.label: table for table in plan.written}
+    for other_id in journal.ledger.saga_ids(action=Action.STEP_APPLIED, resource=target.id, after=after):
+        if other_id == saga.id:
+            continue
+        other = journal.load(other_id)
+        for step in other.live:
+            if step.plan and step.target and step.target.id == target.id and step.order > after:
+                for table in step.plan.written:
+                    if table.label in ours and not sql.disjoint(ours[table.label].where, table.where, dialect):
+                        yield other, table
+
+
+def built_on(journal: Journal, saga: Saga, *, transitive: bool = False) -> list[Saga]:
+    """The later sagas that built on this one, newest first."""
+    found: dict[str, Saga] = {}
+    queue = [saga]
+    while queue:
+        earlier = queue.pop()
+        for step in earlier.live:
+            assert step.target is not None and step.plan is not None
+            for other, _ in overlapping(journal, earlier, step.target, step.plan, step.order):
+                if other.id != saga.id and other.id not in found:
+                    found[other.id] = other
+                    queue += [other] if transitive else []
+    return sorted(found.values(), key=lambda other: other.live[-1].order, reverse=True)
+
+
+def refuse_overlap(journal: Journal, saga: Saga, target: TargetRef, plan: UndoPlan) -> None:
+    for other, table in overlapping(journal, saga, target, plan):
+        if other.state.needs_person:
+            raise RollbackError(
+                Code.OVERLAP,
+                f"This step would build on saga {other.id}, which is {other.state} and wrote to {table.label}.",
+                f"Have {other.spec.owner} undo or keep that saga first: airflow-rollback show {other.id}",
+            )

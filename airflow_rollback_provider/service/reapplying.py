@@ -1,0 +1,76 @@
+"""Undoes an undo, as the steps of a new saga."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+from airflow_rollback_provider.backends.base import UndoRequest
+from airflow_rollback_provider.core.errors import Code, RollbackError
+from airflow_rollback_provider.core.plans import UndoOutcome, UndoPlan
+from airflow_rollback_provider.core.saga import Saga, State, StepState
+from airflow_rollback_provider.service.journal import Journal, new_id
+from airflow_rollback_provider.service.recovery import record_applied
+from airflow_rollback_provider.service.steps import StepRunner
+
+
+@dataclass(frozen=True)
+class Redo:
+    """One undo, by its place in the ledger, and the plan that takes it back."""
+
+    seq: int
+    step: StepState
+    plan: UndoPlan
+
+
+def standing_reapplies(journal: Journal, saga: Saga) -> list[Saga]:
+    others = map(journal.load, saga.reapplied)
+    return [other for other in others if other.state not in {State.REFUSED, State.ROLLED_BACK}]
+
+
+def redos_of(saga: Saga, standing: list[Saga]) -> list[Redo]:
+    """The undos that nothing has taken back yet, newest first."""
+    if saga.pruned:
+        raise RollbackError(
+            Code.PRUNED, f"The saved rows of saga {saga.id} were pruned.", "Run the original change again."
+        )
+    taken = {seq for other in standing for seq in saga.reapplied[other.id]}
+    redos = [
+        Redo(seq, step, outcome.redo or _inverse(saga, step))
+        for step in saga.applied
+        for seq, outcome in step.undos
+        if seq not in taken and (outcome.redo or outcome.by_hand)
+    ]
+    return sorted(redos, key=lambda redo: redo.seq, reverse=True)
+
+
+def reapply_step(runner: StepRunner, saga: Saga, redo: Redo, on_conflict: str) -> UndoOutcome | None:
+    assert redo.step.target is not None
+    name = redo.step.name if redo.step.name not in saga.steps else f"{redo.step.name}@{redo.seq}"
+    state = runner.intend(saga, name, redo.step.target, {"kind": "reapply", "undo": redo.seq})
+    request = UndoRequest(redo.plan, saga.apply_key(state), new_id(), redo.plan.rows, on_conflict)
+
+    def sealed(outcome: UndoOutcome) -> None:
+        assert outcome.redo is not None
+        runner.record_prepared(saga, name, request.attempt, outcome.redo)
+
+    with runner.targets.reopen(state) as backend:
+        outcome = backend.undo(request, sealed)
+    if outcome is not None and outcome.applied:
+        record_applied(runner.journal, saga, state, request.attempt)
+    return outcome
+
+
+def _inverse(saga: Saga, step: StepState) -> UndoPlan:
+    """A script saves nothing, but it either undoes all of the step or nothing, so the step's own rows serve."""
+    assert step.plan is not None
+    if len(step.undos) > 1:
+        raise RollbackError(
+            Code.NOT_UNDOABLE,
+            f"Step {step.name} of saga {saga.id} was undone partly by command and partly by hand.",
+            "Run the original change again.",
+        )
+    tables = tuple(
+        replace(table, inverted=True, inserted=table.deleted, deleted=table.inserted, census=0)
+        for table in step.plan.tables
+    )
+    return replace(step.plan, tables=tables, sequences={})

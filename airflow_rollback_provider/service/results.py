@@ -1,0 +1,59 @@
+"""What the service's calls return."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+from airflow_rollback_provider.core.checks import CheckResult
+from airflow_rollback_provider.core.errors import Problem
+from airflow_rollback_provider.core.plans import UndoOutcome, UndoPlan
+from airflow_rollback_provider.core.saga import Saga, State
+
+
+@dataclass(frozen=True)
+class StepReport:
+    """`undo_status` is ran, failed or skipped; `None` when no undo was tried."""
+
+    name: str
+    plan: UndoPlan | None = None
+    undo: UndoOutcome | None = None
+    undo_status: str | None = None
+
+
+@dataclass(frozen=True)
+class Result:
+    """How a call left a saga.
+
+    :param state: the true state. A dry run of a change has no saga, and so no id or state.
+    :param would_be: only in a dry run, the state that the real call would reach.
+    :param later: the sagas still in place that built on this one, newest first.
+    :param cascaded: the undos of those, where they were asked for.
+    """
+
+    saga_id: str | None
+    state: State | None
+    error: Problem | None = None
+    steps: tuple[StepReport, ...] = ()
+    checks: tuple[CheckResult, ...] = ()
+    would_be: State | None = None
+    later: tuple[str, ...] = ()
+    cascaded: tuple[Result, ...] = ()
+
+    @property
+    def conflicts(self) -> int:
+        own = sum(step.undo.conflicts for step in self.steps if step.undo)
+        return own + sum(result.conflicts for result in self.cascaded)
+
+
+@dataclass(frozen=True)
+class PruneResult:
+    """Sagas by what happened to their saved rows. `still_open` are past their retention, and were left."""
+
+    pruned: list[str] = field(default_factory=list)
+    still_open: list[str] = field(default_factory=list)
+    failed: dict[str, Problem] = field(default_factory=dict)
+
+
+def result_of(saga: Saga, error: Problem | None = None) -> Result:
+    steps = tuple(StepReport(step.name, step.plan, step.last_undo, step.undo_status) for step in saga.applied)
+    return Result(saga.id, saga.state, error, steps, tuple(saga.all_checks))

@@ -1,0 +1,51 @@
+"""Drops saved rows that are past their retention."""
+
+from __future__ import annotations
+
+from datetime import datetime, timedelta
+
+from airflow_rollback_provider.core.errors import RollbackError
+from airflow_rollback_provider.core.events import Action
+from airflow_rollback_provider.core.saga import Saga
+from airflow_rollback_provider.service.journal import Journal
+from airflow_rollback_provider.service.recovery import catch_up
+from airflow_rollback_provider.service.results import PruneResult
+from airflow_rollback_provider.service.targets import Targets
+
+
+def prune(journal: Journal, targets: Targets, now: datetime, days: float | None, dry_run: bool) -> PruneResult:
+    def expired(saga: Saga) -> bool:
+        return now >= (saga.expires_at if days is None else saga.changed_at + timedelta(days=days))
+
+    result = PruneResult()
+    for saga in journal.sagas():
+        if saga.pruned or not saga.applied or not expired(saga):
+            continue
+        try:
+            if not saga.state.open:
+                saga = catch_up(journal, targets, saga)
+            if saga.state.open:
+                result.still_open.append(saga.id)
+            elif expired(saga):
+                if not dry_run:
+                    _discard(journal, targets, saga)
+                result.pruned.append(saga.id)
+        except RollbackError as error:
+            result.failed[saga.id] = error.problem
+    return result
+
+
+def _discard(journal: Journal, targets: Targets, saga: Saga) -> None:
+    rows = 0
+    for step in saga.applied:
+        plans = [plan for plan in (step.plan, *(outcome.redo for _, outcome in step.undos)) if plan]
+        with targets.reopen(step) as backend:
+            backend.discard(plans)
+        rows += sum(plan.rows for plan in plans)
+    journal.record(
+        saga,
+        Action.SAGA_PRUNED,
+        {"rows": rows},
+        outcome=f"{rows} saved rows dropped",
+        only_if=lambda now: not now.pruned,
+    )

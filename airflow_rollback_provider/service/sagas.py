@@ -1,0 +1,260 @@
+"""What people ask of sagas: run one, undo it, keep it, take the undo back, look at it."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+from datetime import UTC, datetime
+
+from airflow_rollback_provider.backends.base import Finding
+from airflow_rollback_provider.core.changes import Backfill, Limits, Parameters, Slice, SqlChange, Step, Target, one_of
+from airflow_rollback_provider.core.checks import Check
+from airflow_rollback_provider.core.errors import Code, Problem, RollbackError
+from airflow_rollback_provider.core.events import Action
+from airflow_rollback_provider.core.plans import CONFLICT_MODES, SampleRow
+from airflow_rollback_provider.core.saga import DEFAULT_RETENTION_DAYS, Saga, SagaSpec, State, check_retention
+from airflow_rollback_provider.service import retention
+from airflow_rollback_provider.service.journal import new_id
+from airflow_rollback_provider.service.lifecycle import Lifecycle
+from airflow_rollback_provider.service.lineage import built_on
+from airflow_rollback_provider.service.reapplying import reapply_step, redos_of, standing_reapplies
+from airflow_rollback_provider.service.recovery import catch_up
+from airflow_rollback_provider.service.results import PruneResult, Result, StepReport, result_of
+from airflow_rollback_provider.service.undoing import UndoOptions, undo_problem
+
+_INTERRUPTED = Problem(Code.TASK_FAILED.value, "The run was interrupted.", "Run it again.")
+
+
+class SagaService(Lifecycle):
+    retention_days: float = DEFAULT_RETENTION_DAYS
+
+    def run(
+        self,
+        db: str | Target,
+        sql: str | Sequence[str] | Backfill,
+        writes: Sequence[Slice] = (),
+        checks: Sequence[Check] = (),
+        *,
+        parameters: Parameters = None,
+        pre_checks: Sequence[Check] = (),
+        on_check_failure: str | None = None,
+        owner: str | None = None,
+        domain: str = "default",
+        max_rows: int | None = None,
+        lock_timeout: float | None = None,
+        statement_timeout: float | None = None,
+        dry_run: bool = False,
+    ) -> Result:
+        """Run one change as a saga of its own. A refusal is a result, with its `error`."""
+        target = Target(url=db) if isinstance(db, str) else db
+        change: SqlChange | Backfill
+        if isinstance(sql, Backfill):
+            change = replace(sql, writes=(*sql.writes, *writes), parameters=sql.parameters or parameters)
+        else:
+            change = SqlChange(sql, tuple(writes), parameters)
+        limits = Limits(max_rows, lock_timeout, statement_timeout)
+        step = Step("change", target, change, tuple(checks), tuple(pre_checks), limits)
+        spec = SagaSpec(
+            owner or self.journal.actor,
+            domain,
+            "run",
+            on_check_failure=on_check_failure,
+            retention_days=self.retention_days,
+        )
+        return self._runner.rehearse(step, spec) if dry_run else self.run_steps(spec, [step])
+
+    def run_steps(self, spec: SagaSpec, steps: Sequence[Step], checks: Sequence[Check] = ()) -> Result:
+        """Run steps in order as one saga, and settle it."""
+        saga = self.begin(spec)
+        try:
+            for step in steps:
+                self.run_step(saga.id, step)
+            self.commit(saga.id, checks)
+        except RollbackError as error:
+            return self.settle(saga.id, error.problem)
+        except BaseException:
+            self.settle(saga.id, _INTERRUPTED)
+            raise
+        return self.settle(saga.id)
+
+    def undo(
+        self,
+        saga_id: str,
+        on_conflict: str = "stop",
+        dry_run: bool = False,
+        *,
+        cascade: bool = False,
+        db: str | None = None,
+        volatile: Sequence[str] = (),
+        reason: str = "",
+    ) -> Result:
+        """Undo a saga for a person. With `cascade`, the sagas that built on it go first.
+
+        :param db: a URL with the credentials that the ledger does not keep.
+        :param volatile: columns that triggers rewrite, beyond those that the slices named.
+        """
+        one_of("on_conflict", on_conflict, CONFLICT_MODES)
+        options = UndoOptions(on_conflict, tuple(volatile), reason=reason)
+        saga = self.saga(saga_id)
+        try:
+            saga = self.refresh(saga.id, db=db)
+            later = [self.refresh(other.id) for other in built_on(self.journal, saga, transitive=cascade)]
+        except RollbackError as error:
+            return replace(result_of(self.saga(saga.id), error.problem), would_be=saga.state if dry_run else None)
+        later = [other for other in later if other.live]
+        queue = [*(later if cascade else []), saga]
+        if dry_run:
+            *cascaded, result = self._undoer.rehearse(queue, options)
+        else:
+            cascaded = []
+            for other in queue[:-1]:
+                if all(done.state is State.ROLLED_BACK for done in cascaded):
+                    cascaded.append(self._undo(other, options))
+            cleared = all(done.state is State.ROLLED_BACK for done in cascaded)
+            result = self._undo(saga, options) if cleared else Result(saga.id, saga.state)
+        stuck = next((done for done in cascaded if done.error), None)
+        if stuck and stuck.error:
+            message = f"The later saga {stuck.saga_id} must be undone first, and was not. {stuck.error.message}"
+            result = replace(result, error=replace(stuck.error, message=message))
+        return replace(result, later=tuple(other.id for other in later), cascaded=tuple(cascaded))
+
+    def reapply(self, saga_id: str, on_conflict: str = "stop", *, db: str | None = None) -> Result:
+        """Take back a saga's undo, as a new saga. Asked twice, it returns the first one. No check runs again."""
+        one_of("on_conflict", on_conflict, ("stop", "overwrite"))
+        original = self.refresh(saga_id, db=db)
+        standing = standing_reapplies(self.journal, original)
+        redos = redos_of(original, standing)
+        if not redos and standing:
+            return result_of(standing[-1])
+        if not redos or original.state is State.RUNNING:
+            raise RollbackError(
+                Code.WRONG_STATE,
+                f"Saga {original.id} is {original.state}, and has no finished undo that could be taken back.",
+                "To make the change anew, run it again.",
+            )
+        spec = SagaSpec(
+            original.spec.owner,
+            original.spec.domain,
+            original.spec.name,
+            retention_days=original.spec.retention_days,
+            reapplies=original.id,
+        )
+        saga = self.journal.begin(spec, new_id())
+        claim = {"by": saga.id, "undos": [redo.seq for redo in redos]}
+        if not self.journal.record(
+            original, Action.SAGA_REAPPLIED, claim, only_if=lambda now: now.reapplied == original.reapplied
+        ):
+            raced = Problem(Code.WRONG_STATE.value, f"Saga {original.id} is being reapplied already.", "Wait for that.")
+            return self.settle(saga.id, raced)
+        try:
+            for redo in redos:
+                outcome = reapply_step(self._runner, self.saga(saga.id), redo, on_conflict)
+                if outcome is None or not outcome.applied:
+                    result = self.settle(saga.id, outcome.problem if outcome else None)
+                    return replace(result, steps=(*result.steps, StepReport(redo.step.name, None, outcome, "failed")))
+            self.commit(saga.id)
+        except RollbackError as error:
+            return self.settle(saga.id, error.problem)
+        return self.settle(saga.id)
+
+    def keep(self, saga_id: str, reason: str, *, db: str | None = None) -> Result:
+        """Accept a held or partly undone saga as it stands."""
+        if not reason.strip():
+            raise RollbackError(Code.BAD_ARGUMENT, "Keeping a saga needs a reason.", "Say why, with --reason.")
+        saga, _ = self.look(saga_id, db=db)
+
+        def allowed(now: Saga) -> bool:
+            if now.state is not State.KEPT and not now.state.needs_person:
+                raise RollbackError(
+                    Code.WRONG_STATE,
+                    f"Saga {now.id} is {now.state}, so there is nothing to accept.",
+                    "Only a held or undo_incomplete saga can be kept.",
+                )
+            return now.state is not State.KEPT
+
+        arguments = {"reason": self.journal.hide(reason)}
+        self.journal.record(saga, Action.SAGA_KEPT, arguments, outcome=State.KEPT, only_if=allowed)
+        return result_of(self.saga(saga.id))
+
+    def refresh(self, saga_id: str, *, db: str | None = None, limits: Limits | None = None) -> Saga:
+        """The saga, after the ledger has caught up with its targets: with an undo run by hand, for one."""
+        saga = self.saga(saga_id)
+        if db is not None:
+            self.targets.supply(db, [step.target for step in saga.steps.values() if step.target])
+        return catch_up(self.journal, self.targets, saga, limits)
+
+    def look(self, saga_id: str, *, db: str | None = None) -> tuple[Saga, Problem | None]:
+        """Like `refresh`, but a target that does not answer at once is reported, not waited for."""
+        saga = self.saga(saga_id)
+        try:
+            return self.refresh(saga.id, db=db, limits=Limits(lock_timeout=1)), None
+        except RollbackError as error:
+            return self.saga(saga.id), error.problem
+
+    def built_on(self, saga_id: str) -> list[Saga]:
+        """The later sagas, still in place, whose slices overlap this one's. Newest first."""
+        return built_on(self.journal, self.saga(saga_id))
+
+    def scripts(self, saga_id: str) -> dict[str, str]:
+        """What is left of the undo as SQL to run by hand, by file name: one file for each database."""
+        saga = self.saga(saga_id)
+        steps = [step for step in reversed(saga.live) if step.plan and step.plan.rows and step.target]
+        targets = list(dict.fromkeys(step.target.id for step in steps if step.target))
+        files = {}
+        for number, target_id in enumerate(targets, 1):
+            here = [step for step in steps if step.target and step.target.id == target_id]
+            with self.targets.reopen(here[0]) as backend:
+                text = backend.script([self._undoer.request(saga, step, UndoOptions()) for step in here])
+            suffix = f"-{number}" if len(targets) > 1 else ""
+            files[f"undo-{saga.id}{suffix}.sql"] = f"-- The undo of saga {saga.id}.\n{text}"
+        return files
+
+    def sample(
+        self, saga_id: str, limit: int = 5, *, merged_only: bool = False
+    ) -> dict[str, dict[str, list[SampleRow]]]:
+        """Changed rows by step and table, read from the target. `merged_only`: rows that others have also edited."""
+        saga = self.saga(saga_id)
+        samples = {}
+        for step in saga.applied:
+            if step.plan and step.plan.rows:
+                with self.targets.reopen(step) as backend:
+                    samples[step.name] = backend.sample(
+                        self._undoer.request(saga, step, UndoOptions()), limit, merged_only
+                    )
+        return samples
+
+    def prune(
+        self,
+        *,
+        older_than_days: float | None = None,
+        dry_run: bool = False,
+        db: str | None = None,
+        now: datetime | None = None,
+    ) -> PruneResult:
+        """Drop saved rows past their retention, or past `older_than_days`. Never those of an open saga."""
+        check_retention(older_than_days or 0)
+        if db is not None:
+            self.targets.supply(db, [])
+        return retention.prune(self.journal, self.targets, now or datetime.now(UTC), older_than_days, dry_run)
+
+    def diagnose(self, target: Target, tables: Sequence[str] = ()) -> list[Finding]:
+        """Whether a database can be reached, can hold saved rows, and lets us change and restore the tables."""
+        try:
+            with self.targets.open(self.targets.resolve(target)) as backend:
+                return backend.diagnose(tables)
+        except RollbackError as error:
+            return [Finding("connection", "", error.problem)]
+
+    def _undo(self, saga: Saga, options: UndoOptions) -> Result:
+        if saga.active:
+            asked = Problem(Code.TASK_FAILED.value, f"{self.journal.actor} asked for its undo.", "Run it again.")
+            saga = self.stop(saga.id, asked, hold=True)
+        if not saga.in_doubt:
+            saga = self._undoer.unwind(saga, options)
+        result = self.settle(saga.id)
+        unknown = Problem(
+            Code.OUTCOME_UNKNOWN.value,
+            "It is not known whether a step committed.",
+            "Undo again when the target answers.",
+        )
+        return replace(result, error=unknown if saga.in_doubt else undo_problem(result.steps))

@@ -1,0 +1,195 @@
+"""Runs one step: intent, change, receipt, checks."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+from airflow_rollback_provider import sql
+from airflow_rollback_provider.backends.base import ABORTED, Backend
+from airflow_rollback_provider.core.changes import Backfill, Step
+from airflow_rollback_provider.core.checks import CheckResult
+from airflow_rollback_provider.core.codec import dump
+from airflow_rollback_provider.core.errors import Code, RollbackError
+from airflow_rollback_provider.core.events import Action
+from airflow_rollback_provider.core.plans import UndoPlan
+from airflow_rollback_provider.core.saga import Saga, SagaSpec, State, StepState, TargetRef
+from airflow_rollback_provider.service.checking import Checker, failure_of
+from airflow_rollback_provider.service.journal import Journal, new_id, require_active
+from airflow_rollback_provider.service.lineage import refuse_overlap
+from airflow_rollback_provider.service.recovery import record_applied
+from airflow_rollback_provider.service.results import Result, StepReport
+from airflow_rollback_provider.service.targets import Targets
+
+_SECRET_WORDS = ("password", "passwd", "secret", "token", "api_key", "apikey", "private_key", "credential")
+
+
+class _Withdrawn(RollbackError):
+    """The change ran and failed its checks before it was committed."""
+
+
+@dataclass(frozen=True)
+class StepRunner:
+    journal: Journal
+    targets: Targets
+    checker: Checker
+
+    def run(self, saga: Saga, step: Step) -> StepState:
+        require_active(saga)
+        try:
+            source = self.targets.resolve(step.target)
+            with self.targets.open(source, step.limits) as backend:
+                self.checker.validate([*step.pre_checks, *step.checks], backend.dialect)
+                request = self._describe(step)
+                known = saga.steps.get(step.name)
+                if known and known.in_doubt:
+                    _require_same(saga, known, request, backend)
+                    if (attempt := backend.marker(saga.apply_key(known))) in known.prepared:
+                        record_applied(self.journal, saga, known, str(attempt))
+                        known = self.journal.load(saga.id).steps[step.name]
+                if known and known.plan:
+                    _require_same(saga, known, request, backend)
+                    checked = False
+                else:
+                    self._record_checks(saga, step, "before", self._pre_checks(step, backend))
+                    checked = self._apply(saga, step, backend, self.targets.register(backend, source, step.target))
+                state = self.journal.load(saga.id).steps[step.name]
+                assert state.plan is not None
+                if not checked and (step.checks or state.checks):
+                    results = self.checker.on_step(step.checks, step.target, backend.reading, state.plan.tables)
+                    self._record_checks(saga, step, "after", results)
+        except RollbackError as error:
+            self.record_failure(saga, step.name, error)
+            raise
+        return self.journal.load(saga.id).steps[step.name]
+
+    def rehearse(self, step: Step, spec: SagaSpec) -> Result:
+        """Run the change and its checks, and keep nothing: no rows, and no receipt."""
+        plans: list[UndoPlan] = []
+        results: list[CheckResult] = []
+        try:
+            with self.targets.open(self.targets.resolve(step.target), step.limits) as backend:
+                self.checker.validate([*step.pre_checks, *step.checks], backend.dialect)
+                if failure := failure_of(self._pre_checks(step, backend), "pre-check"):
+                    raise failure
+
+                def sealed(plan: UndoPlan) -> None:
+                    plans[:] = [plan]
+                    results[:] = self.checker.on_step(step.checks, step.target, backend.inspecting, plan.tables)
+
+                backend.apply(step.change, None, new_id(), sealed)
+        except RollbackError as error:
+            return Result(None, None, error.problem, would_be=State.REFUSED)
+        failure = failure_of(results)
+        failed = State.ROLLED_BACK if spec.on_check_failure == "rollback" else State.HELD
+        report = (StepReport(step.name, plans[0]),)
+        return Result(
+            None,
+            None,
+            failure.problem if failure else None,
+            report,
+            tuple(results),
+            failed if failure else State.COMMITTED,
+        )
+
+    def intend(self, saga: Saga, name: str, target: TargetRef, request: dict[str, Any]) -> StepState:
+        self.journal.record(
+            saga,
+            Action.STEP_INTENDED,
+            {"step": name, "target": target, "request": request},
+            resource=target.location,
+            only_if=lambda now: require_active(now) and not (name in now.steps and now.steps[name].plan),
+        )
+        return self.journal.load(saga.id).steps[name]
+
+    def record_prepared(self, saga: Saga, name: str, attempt: str, plan: UndoPlan) -> None:
+        """The last thing before the commit. It fails once the saga has stopped, which fences a late worker."""
+        self.journal.record(
+            saga,
+            Action.STEP_PREPARED,
+            {"step": name, "attempt": attempt, "plan": plan},
+            resource=", ".join(table.label for table in plan.written),
+            outcome=f"{plan.rows} rows saved",
+            only_if=require_active,
+        )
+
+    def record_failure(self, saga: Saga, name: str, error: RollbackError) -> None:
+        problem = replace(error.problem, message=self.journal.hide(error.message))
+        self.journal.record(
+            saga,
+            Action.STEP_FAILED,
+            {"step": name, "problem": problem, "withdrawn": isinstance(error, _Withdrawn)},
+            outcome=problem.code,
+            only_if=lambda now: now.active and not (name in now.steps and now.steps[name].plan),
+        )
+
+    def _pre_checks(self, step: Step, backend: Backend) -> list[CheckResult]:
+        slices = backend.survey(step.change)
+        return self.checker.on_step(step.pre_checks, step.target, backend.reading, slices)
+
+    def _apply(self, saga: Saga, step: Step, backend: Backend, target: TargetRef) -> bool:
+        """Returns whether the step's checks have run."""
+        state = self.intend(saga, step.name, target, self._describe(step))
+        attempt = new_id()
+        check_first = saga.spec.on_check_failure == "rollback" and bool(step.checks)
+
+        def sealed(plan: UndoPlan) -> None:
+            if saga.spec.on_overlap == "refuse":
+                refuse_overlap(self.journal, saga, target, plan)
+            if check_first:
+                results = self.checker.on_step(step.checks, step.target, backend.inspecting, plan.tables)
+                self._record_checks(saga, step, "after", results, _Withdrawn)
+            self.record_prepared(saga, step.name, attempt, plan)
+
+        winner = backend.apply(step.change, saga.apply_key(state), attempt, sealed)
+        if winner == ABORTED:
+            raise RollbackError(
+                Code.WRONG_STATE,
+                f"Saga {saga.id} was stopped while step {step.name} ran, so the step changed nothing.",
+                "Run it again from its beginning.",
+            )
+        record_applied(self.journal, saga, state, winner)
+        return check_first and winner == attempt
+
+    def _record_checks(
+        self, saga: Saga, step: Step, phase: str, results: list[CheckResult], kind: type[RollbackError] = RollbackError
+    ) -> None:
+        if not results and phase == "before":
+            return
+        failure = failure_of(results, "pre-check" if phase == "before" else "check")
+        arguments = {"step": step.name, "phase": phase, "results": results}
+        self.journal.record(saga, Action.CHECKS_RAN, arguments, outcome="failed" if failure else "passed")
+        if failure:
+            raise kind(failure.code, failure.message, failure.fix)
+
+    def _describe(self, step: Step) -> dict[str, Any]:
+        change = _masked(dump(step.change), self.journal.hide)
+        return {
+            "kind": "backfill" if isinstance(step.change, Backfill) else "sql",
+            "change": change,
+            "digest": hashlib.sha256(json.dumps(change, sort_keys=True).encode()).hexdigest(),
+            "checks": [check.name for check in step.checks],
+        }
+
+
+def _require_same(saga: Saga, known: StepState, request: dict[str, Any], backend: Backend) -> None:
+    if known.request["digest"] != request["digest"] or not known.target or known.target.id != backend.identity():
+        raise RollbackError(
+            Code.WRONG_STATE,
+            f"Step {known.name} of saga {saga.id} has already run, with other SQL, parameters or database.",
+            f"Undo or keep that saga first (airflow-rollback show {saga.id}), then run it again from its beginning.",
+        )
+
+
+def _masked(data: Any, hide: Callable[[str], str]) -> Any:
+    if isinstance(data, Mapping):
+        return {
+            name: "***" if any(word in name.lower() for word in _SECRET_WORDS) else _masked(value, hide)
+            for name, value in data.items()
+        }
+    if isinstance(data, list):
+        return [_masked(item, hide) for item in data]
+    return hide(sql.mask(data)) if isinstance(data, str) else data

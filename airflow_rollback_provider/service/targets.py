@@ -1,0 +1,90 @@
+"""Opens the databases that steps run on."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+
+from airflow_rollback_provider.backends import backend_for
+from airflow_rollback_provider.backends.base import Backend
+from airflow_rollback_provider.core.changes import Limits, Target
+from airflow_rollback_provider.core.errors import Code, RollbackError
+from airflow_rollback_provider.core.ports import Connections, Progress, Source
+from airflow_rollback_provider.core.saga import StepState, TargetRef
+
+
+class Targets:
+    """Remembers the URLs that it was given, in memory only, since the ledger holds none of their passwords."""
+
+    def __init__(self, connections: Connections | None, progress: Progress, lock_timeout: float | None) -> None:
+        self.progress = progress
+        self._connections = connections
+        self._lock_timeout = lock_timeout
+        self._by_id: dict[str, Source] = {}
+
+    def resolve(self, target: Target) -> Source:
+        if target.url is not None:
+            return _from_url(target.url)
+        if target.conn_id is None or self._connections is None:
+            raise RollbackError(Code.NO_CONNECTION, "No database is named.", "Give a URL or an Airflow connection.")
+        return self._connections.resolve(target.conn_id)
+
+    def open(self, source: Source, limits: Limits | None = None) -> closing[Backend]:
+        limits = limits or Limits()
+        if limits.lock_timeout is None:
+            limits = Limits(limits.max_rows, self._lock_timeout, limits.statement_timeout)
+        return closing(backend_for(source.engine)(source, limits, self.progress))
+
+    def register(self, backend: Backend, source: Source, target: Target) -> TargetRef:
+        reference = TargetRef(source.engine, source.location, backend.prepare(), target.conn_id)
+        if target.url is not None:
+            self._by_id[reference.id] = source
+        return reference
+
+    def supply(self, url: str, references: list[TargetRef]) -> None:
+        """Use `url` to reach whichever of the recorded targets it leads to."""
+        source = _from_url(url)
+        with self.open(source) as backend:
+            found = backend.identity()
+        if references and found not in {reference.id for reference in references}:
+            raise _wrong_target(source, references[0])
+        if found:
+            self._by_id[found] = source
+
+    @contextmanager
+    def reopen(self, step: StepState, limits: Limits | None = None) -> Iterator[Backend]:
+        """The very database that a step ran on."""
+        reference = step.target
+        assert reference is not None
+        source = self._by_id.get(reference.id)
+        if source is None:
+            known = reference.conn_id is not None and self._connections is not None
+            source = self.resolve(Target(conn_id=reference.conn_id)) if known else self._recorded(reference)
+        with self.open(source, limits) as backend:
+            if backend.identity() != reference.id:
+                raise _wrong_target(source, reference)
+            yield backend
+
+    def _recorded(self, reference: TargetRef) -> Source:
+        is_url = "://" in reference.location
+        return _from_url(reference.location if is_url else f"{reference.engine}:///{reference.location}")
+
+
+def _from_url(url: str) -> Source:
+    scheme = re.match(r"([A-Za-z][\w+.-]*)://", url)
+    if scheme is None:
+        raise RollbackError(
+            Code.BAD_ARGUMENT,
+            "The database is not given as a URL.",
+            "Write duckdb:///relative/path, duckdb:////absolute/path or postgresql://user@host/database.",
+        )
+    return backend_for(scheme[1]).source(url)
+
+
+def _wrong_target(source: Source, reference: TargetRef) -> RollbackError:
+    return RollbackError(
+        Code.WRONG_TARGET,
+        f"{source.location} does not hold the id of the database that was changed ({reference.location}).",
+        "Point the connection, or --db, at that database. If its _rollback schema was dropped, restore that first.",
+    )
