@@ -1,0 +1,207 @@
+"""Proves that two conditions share no row, knowing neither the column types nor their collations."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass
+from decimal import Decimal
+from typing import Literal, NamedTuple
+
+from airflow_rollback_provider.core.errors import RollbackError
+from airflow_rollback_provider.sql.conditions import CONSTANTS, OUTSIDE_THE_ROW, split, unwrap, without_where
+from airflow_rollback_provider.sql.tokens import Source, Tokens, at, keys, words
+
+_MAX_COMPARISONS = 300_000
+_FLIPPED = {"=": "=", "==": "=", "<": ">", "<=": ">=", ">": "<", ">=": "<=", "<>": "<>", "!=": "<>"}
+_MOMENT = re.compile(
+    r"(\d{4}-\d\d-\d\d)(?:[ T]((?:[01]\d|2[0-3]):[0-5]\d(?::[0-5]\d(?:\.\d{1,6})?)?)(Z|[-+]\d\d(?::\d\d)?)?)?", re.ASCII
+)
+_UUID = re.compile(r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}")
+# Words that a boolean, float, date, time or interval column reads, each of which has another spelling.
+_SPELLINGS = words(
+    """t tr tru true f fa fal fals false y ye yes n no on of off inf infinity nan epoch now today tomorrow yesterday
+    allballs p pt j jd julian utc gmt z zulu jan january feb february mar march apr april may jun june jul july aug
+    august sep sept september oct october nov november dec december"""
+)
+
+Order = Literal["<", "<=", "==", ">=", ">", "!=", "?"]
+
+
+class _Value(NamedTuple):
+    """`key` orders values of one `kind`. Moments with the same `form` are all read in the same way."""
+
+    kind: Literal["number", "moment", "label", "digits", "boolean", "other"]
+    key: str = ""
+    number: Decimal = Decimal(0)
+    text: str = ""
+    form: str = ""
+    offset: str = ""
+
+
+class _Test(NamedTuple):
+    column: str
+    operator: str
+    value: _Value = _Value("other")
+
+
+@dataclass
+class _Join:
+    either: bool
+    parts: list[_Join | _Test]
+
+
+def disjoint(a: str | None, b: str | None, dialect: str) -> bool:
+    """True only if no row can meet both conditions. None is the whole table."""
+    if a is None or b is None:
+        return False
+    try:
+        first, second = _parse(Source(a, dialect)), _parse(Source(b, dialect))
+        return _Proof().apart(first, second) or _Proof().apart(second, first)
+    except (RollbackError, RecursionError, ArithmeticError):
+        return False
+
+
+class _Proof:
+    def __init__(self) -> None:
+        self.budget = _MAX_COMPARISONS
+
+    def apart(self, a: _Join | _Test, b: _Join | _Test) -> bool:
+        self.budget -= 1
+        if self.budget < 0:
+            return False
+        if isinstance(b, _Join) and (isinstance(a, _Test) or (b.either and not a.either)):
+            a, b = b, a
+        if isinstance(a, _Join):
+            return (all if a.either else any)(self.apart(part, b) for part in a.parts)
+        return isinstance(b, _Test) and a.column == b.column and (_excludes(a, b) or _excludes(b, a))
+
+
+def _excludes(low: _Test, high: _Test) -> bool:
+    if "null" in (low.operator, high.operator):
+        return low.operator != high.operator
+    if low.operator not in ("<", "<=", "=") or high.operator not in (">", ">=", "="):
+        return False
+    order = _order(low.value, high.value)
+    if order == "!=":
+        return low.operator == high.operator
+    return order == "<" or (order in ("<=", "==") and (low.operator == "<" or high.operator == ">"))
+
+
+def _order(a: _Value, b: _Value) -> Order:
+    """What holds between two literals under every type that the column could have."""
+    if a.kind != b.kind or a.kind == "other":
+        return "?"
+    if a == b:
+        return "=="
+    if a.kind == "number":
+        whole = all(value.form == "whole" and abs(value.number) < 2**53 for value in (a, b))
+        clear = whole or abs(a.number - b.number) > max(abs(a.number), abs(b.number), Decimal("1e-30")) / 10**6
+        return "?" if not clear else "<" if a.number < b.number else ">"
+    if a.kind == "moment":
+        if a.offset != b.offset:
+            return "?"
+        if a.key != b.key:
+            return "<" if a.key < b.key else ">"
+        if not a.text and not b.text:
+            return "=="
+        return "?" if a.form != b.form else "<=" if a.text < b.text else ">="
+    if a.kind == "digits" and len(a.key) != len(b.key) and min(len(a.key), len(b.key)) > 5:
+        return "?"  # 240101 and 20240101 are one date
+    return "!=" if a.key != b.key and not (a.form and b.form) else "?"
+
+
+def _parse(source: Source) -> _Join | _Test:
+    statements = source.statements()
+    return _node(source, without_where(statements[0])) if len(statements) == 1 else _Join(False, [])
+
+
+def _node(source: Source, tokens: Tokens) -> _Join | _Test:
+    tokens = unwrap(tokens)
+    for operator in ("OR", "AND"):
+        if len(parts := split(tokens, operator)) > 1:
+            return _Join(operator == "OR", [_node(source, part) for part in parts])
+    unknown = _Join(False, [])
+    if _is_column(tokens[-1:]) and at(tokens, len(tokens) - 2).key in _FLIPPED:
+        return _compare(source.name(tokens[-1]), _FLIPPED[tokens[-2].key], _value(tokens[:-2]))
+    if not _is_column(tokens[:1]):
+        return unknown
+    column, rest = source.name(tokens[0]), keys(tokens[1:])
+    match rest:
+        case ["IS", "NULL"]:
+            return _Test(column, "null")
+        case ["IS", "NOT", "NULL"]:
+            return _Test(column, "not null")
+        case ["IN", "("] | ["NOT", "IN", "("]:
+            values = [_value(item) for item in split(tokens[-1].inner, ",")]
+            if any(value is None for value in values):
+                return unknown
+            return _Join(rest[0] == "IN", [_compare(column, "=" if rest[0] == "IN" else "<>", v) for v in values])
+        case ["BETWEEN", *_] if len(ends := split(tokens[2:], "AND")) == 2:
+            low, high = map(_value, ends)
+            if low and high:
+                return _Join(False, [_Test(column, ">=", low), _Test(column, "<=", high)])
+        case [operator, *_] if operator in _FLIPPED:
+            return _compare(column, "=" if operator == "==" else operator, _value(tokens[2:]))
+    return unknown
+
+
+def _is_column(tokens: Tokens) -> bool:
+    token = at(tokens, 0)
+    return token.is_name and token.key not in CONSTANTS and token.key not in OUTSIDE_THE_ROW
+
+
+def _compare(column: str, operator: str, value: _Value | None) -> _Join | _Test:
+    if value is None:
+        return _Join(False, [])
+    if operator in ("<>", "!="):
+        return _Join(True, [_Test(column, "<", value), _Test(column, ">", value)])
+    return _Test(column, operator, value)
+
+
+def _value(tokens: Tokens) -> _Value | None:
+    tokens = unwrap(tokens)
+    match [token.key or token.kind for token in tokens]:
+        case ["number"] | ["-", "number"]:
+            return _number("".join(token.text for token in tokens))
+        case ["TRUE" | "FALSE" as truth]:
+            return _Value("boolean", truth)
+        case ["string"]:
+            return _text(tokens[0].text, "")
+        case [cast, "string"] if tokens[0].kind == "word":
+            return _text(tokens[1].text, cast)
+        case ["string", "::", cast]:
+            return _text(tokens[0].text, cast)
+        case ["CAST", "("] if keys(inner := tokens[1].inner)[1:-1] == ["AS"] and inner[0].kind == "string":
+            return _text(inner[0].text, inner[2].key)
+    return None
+
+
+def _number(text: str) -> _Value | None:
+    if not re.fullmatch(r"-?(?:\d{1,30}\.?\d{0,30}|\.\d{1,30})(?:[eE][-+]?\d)?", text):
+        return None
+    return _Value("number", number=Decimal(text), form="whole" if text.lstrip("-").isdigit() else "")
+
+
+def _text(quoted: str, cast: str) -> _Value | None:
+    if quoted[0] != "'":
+        return None
+    text = quoted[1:-1]
+    if cast in ("", "DATE", "TIMESTAMP", "TIMESTAMPTZ") and (moment := _MOMENT.fullmatch(text)):
+        day, clock, offset = moment.groups("")
+        # A timestamp that drops its offset and one that keeps it differ by hours.
+        offset = offset and offset + cast
+        return _Value("moment", day, text=clock, form=cast + re.sub(r"\d", "0", text), offset=offset)
+    if cast == "FLOAT8":
+        return _number(text if "." in text else text + ".0")
+    if cast in ("", "UUID") and _UUID.fullmatch(text):
+        return _Value("label", re.sub(r"(?<!\d)0+", "", text.replace("-", "")), text=text, offset=cast)
+    if cast:
+        return None
+    if re.fullmatch(r"[1-9][0-9]{0,14}|0", text):
+        return _Value("digits", text)
+    if not re.fullmatch(r"[A-Za-z][A-Za-z0-9_ -]*", text):
+        return _Value("other")
+    # A collation may ignore case, punctuation and leading zeros.
+    key = re.sub(r"(?<!\d)0+", "", re.sub(r"[_ -]", "", text.lower()))
+    has_spellings = not _SPELLINGS.isdisjoint(re.findall(r"[A-Z]+", text.upper()))
+    return _Value("label", key, text=text, form="ambiguous" if has_spellings else "")

@@ -1,0 +1,210 @@
+"""Cuts SQL into tokens where the engines do, and nests them by their brackets."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Literal, cast
+
+from airflow_rollback_provider.core.errors import Code, RollbackError
+from airflow_rollback_provider.sql.limits import MAX_CHARACTERS, MAX_DEPTH, MAX_STATEMENTS
+
+Kind = Literal["word", "quoted", "string", "number", "symbol", "comment", "group", "end"]
+
+_LETTER = r"A-Za-z_\x80-\U0010ffff"
+_DUCKDB_SPACES = r"\xa0\u2000-\u200f\u202f\u205f\u2060\u3000\ufeff"
+_ESCAPED = r"'(?:[^'\\]|\\.|'')*+'"
+_NEXT_LINE = r"(?:[ \t\f]|--[^\n\r]*+)*+[\n\r](?:[ \t\n\r\f]|--[^\n\r]*+)*+"
+
+
+def _pattern(spaces: str) -> re.Pattern[str]:
+    no_space = rf"(?![{spaces}])" if spaces else ""
+    return re.compile(
+        rf"""[ \t\n\r\f\v{spaces}]*+(?:
+          (?P<comment>--[^\n\r]*+|/\*)
+        | (?P<string>[eE]{_ESCAPED}(?:{_NEXT_LINE}{_ESCAPED})*+|(?:[uU]&|[bBxXnN])?'(?:[^']|'')*+'
+            |\$(?:[{_LETTER}][{_LETTER}0-9]*+)?\$)
+        | (?P<quoted>(?:[uU]&)?"(?:[^"]|"")*+")
+        | (?P<unclosed>[eE]?'|")
+        | (?P<word>[{_LETTER}](?:{no_space}[{_LETTER}0-9$])*+)
+        | (?P<number>0[xX][0-9a-fA-F_]++|(?:[0-9][0-9_]*+(?:\.[0-9_]*+)?|\.[0-9]++)(?:[eE][-+]?[0-9]++)?)
+        | (?P<symbol>::|:=|<=|>=|<>|!=|==|=>|->>?|.)
+        )""",
+        re.VERBOSE | re.DOTALL,
+    )
+
+
+_PATTERNS = {"postgres": _pattern(""), "duckdb": _pattern(_DUCKDB_SPACES)}
+_COMMENT_EDGE = re.compile(r"/\*|\*/")
+_UNSENDABLE = re.compile(r"[\0\ud800-\udfff]")
+_CLOSERS = {"(": ")", "[": "]", "{": "}"}
+
+
+@dataclass(slots=True)
+class Token:
+    """`key` is what to compare: a word in upper case, a symbol, or a group's opening bracket; else empty."""
+
+    kind: Kind
+    text: str
+    key: str
+    start: int
+    end: int
+    inner: Sequence[Token] = ()
+
+    @property
+    def is_name(self) -> bool:
+        return self.kind in ("word", "quoted")
+
+
+Tokens = Sequence[Token]
+_END = Token("end", "", "", 0, 0)
+
+
+def at(tokens: Tokens, index: int) -> Token:
+    return tokens[index] if 0 <= index < len(tokens) else _END
+
+
+def keys(tokens: Tokens) -> list[str]:
+    return [token.key for token in tokens]
+
+
+def words(text: str) -> frozenset[str]:
+    return frozenset(text.upper().split())
+
+
+def is_label(tokens: Tokens, index: int) -> bool:
+    """Whether a word stands where even a reserved one is only a name."""
+    return at(tokens, index - 1).key in (".", "AS") or at(tokens, index + 1).key == "."
+
+
+def find(tokens: Tokens, *wanted: str, start: int = 0) -> int:
+    """The index of the first of these keywords outside brackets, or the length."""
+    found = (i for i in range(start, len(tokens)) if tokens[i].key in wanted and not is_label(tokens, i))
+    return next(found, len(tokens))
+
+
+def check_dialect(dialect: str) -> None:
+    if dialect not in _PATTERNS:
+        raise RollbackError(Code.BAD_ARGUMENT, f"{dialect!r} is not a known SQL dialect.", "Use postgres or duckdb.")
+
+
+class Source:
+    """One text in one dialect."""
+
+    def __init__(self, text: str, dialect: str) -> None:
+        check_dialect(dialect)
+        if not isinstance(text, str):
+            raise RollbackError(Code.BAD_ARGUMENT, f"SQL must be text, not {type(text).__name__}.", "Pass a string.")
+        if len(text) > MAX_CHARACTERS:
+            raise RollbackError(
+                Code.PAST_LIMIT,
+                f"The SQL has {len(text):,} characters, past the limit of {MAX_CHARACTERS:,}.",
+                "Split it into steps, or load bulk rows from a file or a table.",
+            )
+        self.text = text.lstrip("\ufeff")
+        self.dialect = dialect
+        if found := _UNSENDABLE.search(self.text):
+            raise self.bad(found.start(), "a NUL or an undecodable character", "Save the SQL as UTF-8.")
+
+    def place(self, offset: int) -> str:
+        line, column = self.text.count("\n", 0, offset) + 1, offset - self.text.rfind("\n", 0, offset)
+        return f"line {line}, column {column}"
+
+    def bad(self, offset: int, what: str, fix: str = "Correct the SQL there.") -> RollbackError:
+        return RollbackError(Code.BAD_SQL, f"The SQL does not parse at {self.place(offset)}: {what}.", fix)
+
+    def refuse(self, token: Token, what: str, fix: str) -> RollbackError:
+        return RollbackError(Code.NOT_UNDOABLE, f"{what} at {self.place(token.start)} cannot be undone.", fix)
+
+    def span(self, tokens: Tokens) -> str:
+        return self.text[tokens[0].start : tokens[-1].end]
+
+    def bare(self, tokens: Tokens, without: Sequence[tuple[int, int]] = ()) -> str:
+        """The text of `tokens`, less its comments and the given stretches."""
+        position, end = tokens[0].start, tokens[-1].end
+        cuts = [(start, stop, "") for start, stop in without]
+        if "--" in (text := self.span(tokens)) or "/*" in text:
+            cuts += [(t.start, t.end, " ") for t in self.scan(position, end) if t.kind == "comment"]
+        pieces = []
+        for start, stop, filler in sorted(cuts):
+            pieces += [self.text[position:start], filler]
+            position = max(position, stop)
+        return "".join([*pieces, self.text[position:end]])
+
+    def name(self, token: Token) -> str:
+        """A name as the engine compares it."""
+        text = token.text[1:-1].replace('""', '"') if token.kind == "quoted" else token.text
+        keeps_case = token.kind == "quoted" and self.dialect == "postgres"
+        return text if keeps_case else text.encode().lower().decode()
+
+    def scan(self, position: int = 0, stop: int | None = None) -> Iterator[Token]:
+        text, match = self.text, _PATTERNS[self.dialect].match
+        stop = len(text) if stop is None else stop
+        while found := match(text, position, stop):
+            kind = found.lastgroup or ""
+            start, position = found.span(kind)
+            piece, key = text[start:position], ""
+            if kind == "symbol":
+                key = piece
+            elif kind == "word":
+                key = piece.upper() if piece.isascii() else piece
+            elif kind == "unclosed":
+                raise self.bad(start, "this quote is never closed")
+            elif piece == "/*":
+                position = self._comment_end(start)
+            elif piece[0] == "$":
+                if (close := text.find(piece, position)) < 0:
+                    raise self.bad(start, "this dollar quote is never closed")
+                position = close + len(piece)
+                piece = text[start:position]
+            yield Token(cast("Kind", kind), piece, key, start, position)
+
+    def _comment_end(self, start: int) -> int:
+        depth = 0
+        for edge in _COMMENT_EDGE.finditer(self.text, start):
+            depth += 1 if edge[0] == "/*" else -1
+            if not depth:
+                return edge.end()
+        raise self.bad(start, "this comment is never closed")
+
+    def statements(self) -> list[list[Token]]:
+        """The tokens of each statement that has any, without comments. A bracketed stretch is one token."""
+        done: list[list[Token]] = []
+        current: list[Token] = []
+        opened: list[tuple[Token, list[Token]]] = []
+        for token in self.scan():
+            key = token.key
+            if key in _CLOSERS:
+                opened.append((token, current))
+                current = []
+                if len(opened) > MAX_DEPTH:
+                    raise RollbackError(
+                        Code.PAST_LIMIT,
+                        f"Brackets nest past the limit of {MAX_DEPTH} levels at {self.place(token.start)}.",
+                        "Flatten the expression, or move subqueries into a WITH clause.",
+                    )
+            elif key in (")", "]", "}"):
+                if not opened or _CLOSERS[opened[-1][0].key] != key:
+                    raise self.bad(token.start, f"this {key} closes nothing")
+                group, outer = opened.pop()
+                group.kind, group.inner, group.end = "group", current, token.end
+                current = outer
+                current.append(group)
+            elif key == ";":
+                if opened:
+                    break
+                current = []
+            elif token.kind != "comment":
+                current.append(token)
+            if not opened and current and (not done or done[-1] is not current):
+                done.append(current)
+                if len(done) > MAX_STATEMENTS:
+                    raise RollbackError(
+                        Code.PAST_LIMIT,
+                        f"The SQL has more than the limit of {MAX_STATEMENTS:,} statements.",
+                        "Put many rows in one INSERT, or split the script into steps.",
+                    )
+        if opened:
+            raise self.bad(opened[-1][0].start, f"this {opened[-1][0].key} is never closed")
+        return done

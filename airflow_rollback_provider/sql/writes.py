@@ -1,0 +1,248 @@
+"""Finds every table that a statement writes, at any depth."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass
+
+from airflow_rollback_provider.core.names import quote
+from airflow_rollback_provider.sql.conditions import Condition, conditions
+from airflow_rollback_provider.sql.tokens import Source, Token, Tokens, at, find, is_label, keys, words
+
+WRITING = words("insert update delete merge truncate copy")
+_READING = {
+    "postgres": words("select values table ("),
+    "duckdb": words("select values table ( from pivot unpivot pivot_wider pivot_longer"),
+}
+_NOT_A_TABLE = words("select from where into using on as returning with table default")
+_ACTING_FUNCTIONS = {
+    "postgres": words("dblink_exec lo_unlink lo_import lo_export lo_put lo_create lo_from_bytea"),
+    "duckdb": words(
+        """query json_execute_serialized_sql checkpoint force_checkpoint dbgen dsdgen postgres_execute mysql_execute
+        sqlite_attach postgres_attach"""
+    ),
+}
+
+
+@dataclass(frozen=True)
+class Write:
+    table: str
+    adds_only: bool
+    conditions: tuple[Condition, ...] = ()
+    cascade: bool = False
+
+
+def is_data_statement(source: Source, tokens: Tokens) -> bool:
+    key = at(tokens, 0).key
+    return key == "WITH" or key in WRITING or key in _READING[source.dialect]
+
+
+def find_writes(source: Source, tokens: Tokens) -> list[Write]:
+    """The writes of a query or of DML, those of its WITH clause first."""
+    start = _after_with(source, tokens) if tokens[0].key == "WITH" else 0
+    body = tokens[start:]
+    if not is_data_statement(source, body) or body[0].key == "WITH":
+        raise source.bad(tokens[min(start, len(tokens) - 1)].start, "a query or DML must follow the WITH clause")
+    reader = _READERS.get(body[0].key)
+    own = reader(source, body) if reader else []
+    _check_rest(source, body, 4 if body[0].key in ("INSERT", "MERGE") else 1)
+    return nested_writes(source, tokens) + own
+
+
+def nested_writes(source: Source, tokens: Tokens) -> list[Write]:
+    """The writes inside the brackets among `tokens`."""
+    found: list[Write] = []
+    for index, token in enumerate(tokens):
+        if not token.inner and token.key != "(":
+            continue
+        before, inner = at(tokens, index - 1), token.inner
+        if token.key == "(" and before.is_name:
+            _check_call(source, tokens, index)
+        is_cte = before.key in ("AS", "MATERIALIZED") and at(inner, 0).key in WRITING
+        if is_cte or at(inner, 0).key in ("WITH", "SELECT") or _starts_write(inner, 0):
+            found += find_writes(source, inner)
+        else:
+            _check_rest(source, inner, 0)
+            found += nested_writes(source, inner)
+    return found
+
+
+def _check_call(source: Source, tokens: Tokens, index: int) -> None:
+    name = source.name(tokens[index - 1])
+    if name.upper() not in _ACTING_FUNCTIONS[source.dialect]:
+        return
+    names_columns = at(tokens, index - 2).key in ("INTO", "AS", "WITH") or at(tokens, index + 1).key == "AS"
+    if not names_columns or at(tokens, index - 2).key not in ("INTO", "AS", "WITH", "RECURSIVE"):
+        raise source.refuse(tokens[index - 1], f"What {name}() does", "Write the statement out as plain SQL.")
+
+
+def _after_with(source: Source, tokens: Tokens) -> int:
+    for index in range(3, len(tokens)):
+        if tokens[index].key != "(" or tokens[index - 1].key not in ("AS", "MATERIALIZED"):
+            continue
+        if not is_data_statement(source, tokens[index].inner) and at(tokens[index].inner, 0).key not in (
+            "DESCRIBE",
+            "SUMMARIZE",
+        ):
+            raise source.bad(tokens[index].start, "a WITH clause can hold only a query or DML")
+        index += 1
+        while at(tokens, index).key in ("SEARCH", "CYCLE"):
+            index = find(tokens, "SET" if tokens[index].key == "SEARCH" else "USING", start=index) + 2
+        if at(tokens, index).key != ",":
+            return index
+    return len(tokens)
+
+
+def _starts_write(tokens: Tokens, index: int) -> bool:
+    """Whether DML starts here. None of its verbs is reserved, so each can also be a column."""
+    key, following = at(tokens, index).key, at(tokens, index + 1)
+    if key in ("INSERT", "MERGE"):
+        return following.key == "INTO" or (following.key == "OR" and at(tokens, index + 3).key == "INTO")
+    if key == "DELETE":
+        return following.key == "FROM"
+    if key == "UPDATE":
+        return following.key not in ("SET", "BY") and "SET" in keys(tokens[index + 2 : index + 11])
+    return False
+
+
+def _check_rest(source: Source, tokens: Tokens, start: int) -> None:
+    """Nothing that looks like a write may go unexplained."""
+    for index in range(start, len(tokens)):
+        key = tokens[index].key
+        if (key != "INTO" and key not in WRITING) or is_label(tokens, index):
+            continue
+        if key == "INTO":
+            if source.dialect == "duckdb" and at(tokens, index + 1).key == "NAME":  # UNPIVOT ... INTO NAME
+                continue
+            raise source.refuse(tokens[index], "SELECT INTO", "Create the table beforehand, and INSERT into it.")
+        in_clause = at(tokens, index - 1).key in ("SELECT", "DISTINCT", ",", "THEN", "DO", "FOR", "KEY", "SET")
+        if not in_clause and _starts_write(tokens, index):
+            raise source.bad(tokens[index].start, f"{key} starts inside another statement", "Put a ; before it.")
+
+
+def _expect(source: Source, tokens: Tokens, index: int, *wanted: str) -> int:
+    if at(tokens, index).key not in wanted:
+        offset = tokens[index].start if index < len(tokens) else tokens[-1].end
+        raise source.bad(offset, f"expected {' or '.join(wanted)}")
+    return index + 1
+
+
+def _table(source: Source, tokens: Tokens, index: int) -> tuple[list[Token], int]:
+    """The parts of the table name that starts here, and the index after it."""
+    if at(tokens, index).key == "ONLY":
+        index += 1
+        if at(tokens, index).key == "(" and tokens[index].inner:
+            return _table(source, tokens[index].inner, 0)[0], index + 1
+    parts: list[Token] = []
+    while True:
+        token = at(tokens, index)
+        is_string = source.dialect == "duckdb" and token.text.startswith("'")
+        is_keyword = not parts and token.key in _NOT_A_TABLE
+        if not (token.is_name or is_string) or is_keyword or len(parts) == 3 or token.text in ('""', "''"):
+            raise source.bad(token.start or tokens[-1].end, "expected a table name")
+        parts.append(token)
+        if at(tokens, index + 1).key != ".":
+            return parts, index + (2 if at(tokens, index + 1).key == "*" else 1)
+        index += 2
+
+
+def _name(source: Source, parts: list[Token]) -> str:
+    def part(token: Token) -> str:
+        if token.kind == "string":
+            return quote(token.text[1:-1].replace("''", "'"))
+        if token.kind == "quoted" and token.text[0] != '"':
+            raise source.bad(token.start, 'a U&"..." table name is not read', "Type the name's own characters.")
+        return quote(source.name(token)) if re.search(r"\s", token.text) and token.kind == "word" else token.text
+
+    return ".".join(map(part, parts))
+
+
+def _alias(tokens: Tokens, index: int, *stop: str) -> tuple[Token | None, int]:
+    if at(tokens, index).key == "AS":
+        return at(tokens, index + 1), index + 2
+    token = at(tokens, index)
+    return (token, index + 1) if token.is_name and token.key not in stop else (None, index)
+
+
+def _filtered(source: Source, tokens: Tokens, index: int, parts: list[Token], alias: Token | None) -> list[Write]:
+    where = find(tokens, "WHERE", start=index)
+    term = tokens[where + 1 : find(tokens, "RETURNING", start=where)]
+    target = source.name(alias or parts[-1])
+    joined = tokens[find(tokens[:where], "FROM", "USING", start=index) : where]
+    # A relation's name, used alone, is its whole row.
+    relations = {source.name(token) for token in joined[-1:] if token.is_name} | {target}
+    return [Write(_name(source, parts), False, conditions(source, term, target, relations) if term else ())]
+
+
+def _insert(source: Source, tokens: Tokens) -> list[Write]:
+    has_or = at(tokens, 1).key == "OR"
+    index = _expect(source, tokens, 2, "REPLACE", "IGNORE") if has_or else 1
+    parts, index = _table(source, tokens, _expect(source, tokens, index, "INTO"))
+    if index >= len(tokens) or tokens[-1].key == "VALUES" != tokens[-2].key != "DEFAULT":
+        raise source.bad(tokens[-1].end, "expected the rows to insert")
+    updates = any(tokens[i - 1].key == "DO" and tokens[i].key == "UPDATE" for i in range(index, len(tokens)))
+    return [Write(_name(source, parts), not updates and not (has_or and tokens[2].key == "REPLACE"))]
+
+
+def _update(source: Source, tokens: Tokens) -> list[Write]:
+    parts, index = _table(source, tokens, 1)
+    alias, index = _alias(tokens, index, "SET", "WHERE")
+    index = _expect(source, tokens, index, "SET")
+    if at(tokens, index).key in ("=", "WHERE") or "=" not in keys(tokens[index : find(tokens, "WHERE", start=index)]):
+        raise source.bad(tokens[index - 1].end, "expected column = value after SET")
+    return _filtered(source, tokens, index, parts, alias)
+
+
+def _delete(source: Source, tokens: Tokens) -> list[Write]:
+    parts, index = _table(source, tokens, _expect(source, tokens, 1, "FROM"))
+    alias, index = _alias(tokens, index, "USING", "WHERE", "RETURNING")
+    if index < len(tokens):
+        _expect(source, tokens, index, "WHERE", "USING", "RETURNING")
+    return _filtered(source, tokens, index, parts, alias)
+
+
+def _merge(source: Source, tokens: Tokens) -> list[Write]:
+    parts, index = _table(source, tokens, _expect(source, tokens, 1, "INTO"))
+    _expect(source, tokens, _alias(tokens, index, "USING")[1], "USING")
+    _expect(source, tokens, find(tokens, "WHEN", start=index), "WHEN")
+    actions = {at(tokens, i + 1).key for i, token in enumerate(tokens) if token.key == "THEN"}
+    return [Write(_name(source, parts), actions.isdisjoint({"UPDATE", "DELETE"}))]
+
+
+def _truncate(source: Source, tokens: Tokens) -> list[Write]:
+    names, index = [], 1 if at(tokens, 1).key == "TABLE" else 0
+    while not names or at(tokens, index).key == ",":
+        parts, index = _table(source, tokens, index + 1)
+        names.append(_name(source, parts))
+    if at(tokens, index).key in ("RESTART", "CONTINUE"):
+        index = _expect(source, tokens, index + 1, "IDENTITY")
+    cascade = at(tokens, index).key == "CASCADE"
+    index += at(tokens, index).key in ("CASCADE", "RESTRICT")
+    if index < len(tokens):
+        raise source.bad(tokens[index].start, "expected the end of the TRUNCATE statement")
+    return [Write(name, False, (), cascade) for name in names]
+
+
+def _copy(source: Source, tokens: Tokens) -> list[Write]:
+    if at(tokens, 1).key == "FROM":
+        raise source.refuse(tokens[0], "COPY FROM DATABASE", "Copy each table with INSERT ... SELECT.")
+    index, parts = 2, list[Token]()
+    if at(tokens, 1).key != "(":
+        parts, index = _table(source, tokens, 2 if at(tokens, 1).key == "BINARY" else 1)
+        index += at(tokens, index).key == "("
+    if at(tokens, index).key == "TO" or not parts:
+        raise source.refuse(tokens[0], "COPY TO", "Export in a task after the saga.")
+    index = _expect(source, tokens, index, "FROM")
+    if at(tokens, index).key in ("PROGRAM", "STDIN", "STDOUT"):
+        raise source.refuse(tokens[0], f"COPY FROM {tokens[index].key}", "Save the rows to a file, and COPY from that.")
+    return [Write(_name(source, parts), True)]
+
+
+_READERS = {
+    "INSERT": _insert,
+    "UPDATE": _update,
+    "DELETE": _delete,
+    "MERGE": _merge,
+    "TRUNCATE": _truncate,
+    "COPY": _copy,
+}
