@@ -111,7 +111,7 @@ class Ledger:
         query = sa.select(ENTRIES).where(_entry.seq > after)
         if saga_id is not None:
             query = query.where(_entry.saga_id == escape(saga_id))
-        rows = self._paged(query, newest_first=newest_first, size=min(PAGE, _checked(limit) or PAGE))
+        rows = self._paged(query, newest_first=newest_first, size=_checked(limit))
         return map(decode, islice(rows, limit))
 
     def saga_ids(
@@ -160,8 +160,9 @@ class Ledger:
             verifier.fault(verifier.head.seq, "The ledger has entries with no number of their own.")
         return verifier.result()
 
-    def _paged(self, query: Query, *, newest_first: bool = False, size: int = PAGE) -> Iterator[Row]:
+    def _paged(self, query: Query, *, newest_first: bool = False, size: int | None = None) -> Iterator[Row]:
         """No connection or lock is held between pages."""
+        size = min(PAGE, size or PAGE)
         query = query.order_by(_entry.seq.desc() if newest_first else _entry.seq).limit(size)
         page = self._store.read(query)
         yield from page
