@@ -75,16 +75,15 @@ def unwrap(tokens: Tokens) -> Tokens:
     return tokens
 
 
-def conditions(source: Source, where: Tokens, target: str, relations: set[str]) -> tuple[Condition, ...]:
-    """The AND-terms that need only the table called `target`. `relations` may name others in the statement."""
+def conditions(source: Source, where: Tokens, target: str) -> tuple[Condition, ...]:
+    """The AND-terms that need only the table called `target`."""
     found = []
     for term in _terms(where):
         reading = _Reading()
         if not _read(term, reading) or not reading.references:
             continue
         qualified = [parts for parts in reading.references if len(parts) > 1]
-        bare = {source.name(parts[0]) for parts in reading.references if len(parts) == 1}
-        if any(source.name(parts[-3]) != target for parts in qualified) or bare & relations:
+        if any(source.name(parts[-3]) != target for parts in qualified):
             continue
         # Without its qualifier, `t.user` or `t.end` would be a keyword.
         if any(parts[-1].key in _RESERVED for parts in qualified):
@@ -127,7 +126,7 @@ def without_where(tokens: Tokens) -> Tokens:
 
 def _column(source: Source, token: Token) -> str:
     if token.kind == "quoted":
-        return token.text[1:-1].replace('""', '"')
+        return token.unquoted
     return source.name(token) if source.dialect == "postgres" else token.text
 
 
@@ -192,7 +191,7 @@ def _after_value(tokens: Tokens, index: int, reading: _Reading) -> int:
     token, following = tokens[index], at(tokens, index + 1)
     key = token.key
     if not token.is_name:
-        escaped = token.text[0] in "eEuU" and "\\" in token.text  # could spell a clock word
+        escaped = token.text[0] in "eEuU" and bool(re.search(r"\\[^\\']", token.text))  # could spell "now"
         reading.reads_clock |= token.kind == "string" and (escaped or bool(_CLOCK_TEXT.search(token.text)))
         return index + 1
     if key in OUTSIDE_THE_ROW or token.text[:2] in ("U&", "u&"):

@@ -11,9 +11,9 @@ from uuid import UUID
 
 from airflow_rollback_provider.core.errors import Code, RollbackError
 from airflow_rollback_provider.sql.limits import MAX_DEPTH
-from airflow_rollback_provider.sql.tokens import check_dialect
+from airflow_rollback_provider.sql.tokens import DUCKDB_SPACES, UNSENDABLE, check_dialect
 
-_UNSENDABLE = re.compile(r"[\0\ud800-\udfff]")
+_ODD_SPACE = re.compile(f"[{DUCKDB_SPACES}]")
 
 
 def literal(value: object, dialect: str) -> str:
@@ -60,9 +60,9 @@ def _render(value: object, dialect: str, depth: int) -> str:
                 return f"({items})"
             if not postgres:
                 return f"[{items}]"
-            if all(item is None or isinstance(item, str) for item in value):
-                return _string("{" + ",".join(map(_array_item, value)) + "}", postgres)
-            return f"(ARRAY[{items}])" if depth == 0 else f"ARRAY[{items}]"
+            if (untyped := _text_array(value)) is not None:
+                return _string(untyped, postgres)
+            return f"(ARRAY[{items}])"
     raise _bad(f"has the type {type(value).__name__}, which has no SQL form", "Convert it to text or a number.")
 
 
@@ -89,31 +89,38 @@ def _decimal(value: Decimal, postgres: bool) -> str:
 
 
 def _string(value: str, postgres: bool) -> str:
-    if _UNSENDABLE.search(value):
+    if UNSENDABLE.search(value):
         raise _bad("holds a NUL or an undecodable character", "Remove it, or pass bytes.")
     # The methods of `str` itself: a subclass may override them, or print as something else.
     text = "".join(["'", str.replace(value, "'", "''"), "'"])
-    return "E" + text.replace("\\", "\\\\") if postgres and "\\" in text else text
+    escaped = "E" + text.replace("\\", "\\\\")
+    if postgres:
+        return escaped if "\\" in text else text
+    # DuckDB turns these into plain spaces before it parses, in strings too once a comment has held an apostrophe.
+    escaped, count = _ODD_SPACE.subn(lambda found: "".join(f"\\x{byte:x}" for byte in found[0].encode()), escaped)
+    return escaped if count else text
 
 
-def _array_item(item: str | None) -> str:
-    """For an untyped array, which Postgres reads as dates, UUIDs or an enum where the column needs that."""
-    return "NULL" if item is None else '"' + str.replace(item, "\\", "\\\\").replace('"', '\\"') + '"'
+def _text_array(value: object) -> str | None:
+    """Lists of strings stay untyped, so that Postgres reads dates, UUIDs or an enum where the column needs that."""
+    if isinstance(value, list):
+        items = [_text_array(item) for item in value]
+        return None if None in items else "{" + ",".join(filter(None, items)) + "}"
+    if isinstance(value, str):
+        return '"' + str.replace(value, "\\", "\\\\").replace('"', '\\"') + '"'
+    return "NULL" if value is None else None
 
 
 def _interval(value: timedelta) -> str:
-    months = getattr(value, "years", 0) * 12 + getattr(value, "months", 0)
-    # pendulum overrides the fields, and counts its years as 365 days and its months as 30 in the base class.
-    calendar = timedelta(days=getattr(value, "years", 0) * 365 + getattr(value, "months", 0) * 30)
-    rest = timedelta.__sub__(value, calendar)
-    if hasattr(value, "start"):  # pendulum's difference of two moments is an exact length
-        months, rest = 0, timedelta.__sub__(value, timedelta())
+    # pendulum overrides the fields. A Duration counts a year as 365 days and a month as 30 in those of the base class,
+    # while the years and months of an Interval, which has a start, only describe an exact length.
+    years, months = (0, 0) if hasattr(value, "start") else (getattr(value, "years", 0), getattr(value, "months", 0))
+    rest = timedelta.__sub__(value, timedelta(days=years * 365 + months * 30))
     sign, rest = "-" if rest.days < 0 else "", abs(rest)
-    head = f"{months} months " if months else ""
-    # Postgres spreads a leading minus over unsigned fields under one IntervalStyle; DuckDB reads no plus sign.
-    if months < 0 and not sign:
-        return f"('{months} months'::interval + {_interval(rest)})"
-    return f"'{head}{sign}{rest.days} days {sign}{rest.seconds}.{rest.microseconds:06} seconds'::interval"
+    minutes, seconds = divmod(rest.seconds, 60)
+    clock = f"{minutes // 60}:{minutes % 60:02}:{seconds:02}.{rest.microseconds:06}"
+    exact = f"'{sign}{rest.days} days {sign}{clock}'::interval"
+    return f"('{years * 12 + months} months'::interval + {exact})" if years or months else exact
 
 
 def _json(value: Mapping[object, object]) -> str:

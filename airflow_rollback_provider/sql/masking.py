@@ -8,23 +8,23 @@ _NAME = (
     r"(?:password|passwd|passphrase|(?<![a-z])pwd|secret|token|credentials?|authorization|connection_string"
     r"|(?:access|secret|api|account|private|encryption|footer|master_symmetric)[_-]?key(?:_id)?|(?<!\w)key_id)"
 )
-_QUOTED = r"""(?:E'(?:[^'\\]|\\.|'')*+'?|'(?:[^']|'')*+'?|\$\$(?:[^$]|\$(?!\$))*+(?:\$\$)?)"""
+_QUOTED = re.compile(r"""E'(?:[^'\\]|\\.|'')*+'?|'(?:[^']|'')*+'?|\$\$(?:[^$]|\$(?!\$))*+(?:\$\$)?""", re.I | re.S)
+_BEFORE_QUOTED = re.compile(
+    rf"""(?:{_NAME}(?:["']?\s*+(?::=|=>|=|:)\s*+|\s++)|\bIDENTIFIED BY\s++|[(,]\s*+KEY\s++)(?=E?'|\$\$)""", re.I
+)
+_AFTER_A_STRING = re.compile(r"'(?:[\s,;)|:]|\Z)")
 _RULES = [
-    (re.compile(pattern, re.IGNORECASE | re.DOTALL), replacement)
+    (re.compile(pattern, re.I | re.S), replacement)
     for pattern, replacement in [
-        (r"""(://[^\s:/'"]*+:)(?!\d++/)(?:(?!://)[^\s'"])+@""", r"\1***@"),
+        (r"""(://[^\s:/'"]*+:)(?!\d++/)(?:(?!://|['"][,;)|])\S)+@""", r"\1***@"),
         (r"(://)[\w-]{20,}+@", r"\1***@"),
-        (
-            r"""([?&;](?:sig|signature|key|awsaccesskeyid|x-(?:amz|goog)-(?:signature|credential))=)[^\s&'"]++""",
-            r"\1***",
-        ),
-        (r"(\bBearer )[\w.~+/=-]{8,}+", r"\1***"),
+        (r"""([?&;](?:sig|signature|key|x-(?:amz|goog)-signature)=)[^\s&'"]++""", r"\1***"),
+        (r"(\bBearer (?=[^\s\d]{0,99}\d)|\bAuthorization: Basic )[\w.~+/=-]{8,}+", r"\1***"),
         # A connection string inside an SQL string has its own quotes doubled.
         (rf"({_NAME}\s*+=\s*+)''(?=[^\s',;)])[^']*+''", r"\1''***''"),
-        (rf"""({_NAME}(?:["']?\s*+(?::=|=>|=|:)\s*+|\s++)){_QUOTED}""", r"\1'***'"),
         (rf"""({_NAME}(?:"\s*+:\s*+|=))"(?:[^"\\]|\\.)*+"?""", r'\1"***"'),
-        (rf"""({_NAME}=)(?!(?:null\b|excluded\.|\w++\(|%\(|%s\b))[^\s'"&;]++""", r"\1***"),
-        (rf"(\b(?:ENCRYPTION_KEY|IDENTIFIED BY)\s++|[(,]\s*+KEY\s++){_QUOTED}", r"\1'***'"),
+        # Not NULL, a call, a placeholder, or the same column of another table.
+        (rf"""(({_NAME})=)(?!null\b|\w++\.\2\b|\w++\(|%\(|%s\b)[^\s'"&;]++""", r"\1***"),
     ]
 ]
 
@@ -32,4 +32,18 @@ _RULES = [
 def mask(text: str) -> str:
     for pattern, replacement in _RULES:
         text = pattern.sub(replacement, text)
-    return text
+    pieces: list[str] = []
+    done = counted = quotes = 0
+    for head in _BEFORE_QUOTED.finditer(text):
+        start = head.end()
+        if start < done:
+            continue
+        quotes += text.count("'", counted, start)
+        counted = start
+        # In `'token=' || id` the quote ends a string, and in `password=''...''` the rules above have been at work.
+        if (quotes % 2 and _AFTER_A_STRING.match(text, start)) or text.startswith("''***''", start):
+            continue
+        if value := _QUOTED.match(text, start):
+            pieces += [text[done:start], "'***'"]
+            done = value.end()
+    return "".join([*pieces, text[done:]])

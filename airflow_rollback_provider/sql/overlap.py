@@ -36,6 +36,8 @@ class _Value(NamedTuple):
     text: str = ""
     form: str = ""
     offset: str = ""
+    cast: str = ""
+    rounds_up: bool = False
 
 
 class _Test(NamedTuple):
@@ -101,7 +103,10 @@ def _order(a: _Value, b: _Value) -> Order:
         if a.offset != b.offset:
             return "?"
         if a.key != b.key:
-            return "<" if a.key < b.key else ">"
+            early = a if a.key < b.key else b
+            if early.rounds_up:
+                return "<=" if early is a else ">="
+            return "<" if early is a else ">"
         if not a.text and not b.text:
             return "=="
         return "?" if a.form != b.form else "<=" if a.text < b.text else ">="
@@ -117,12 +122,12 @@ def _parse(source: Source) -> _Join | _Test:
 
 def _node(source: Source, tokens: Tokens) -> _Join | _Test:
     tokens = unwrap(tokens)
-    for operator in ("OR", "AND"):
-        if len(parts := split(tokens, operator)) > 1:
-            return _Join(operator == "OR", [_node(source, part) for part in parts])
+    for word in ("OR", "AND"):
+        if len(parts := split(tokens, word)) > 1:
+            return _Join(word == "OR", [_node(source, part) for part in parts])
     unknown = _Join(False, [])
     if _is_column(tokens[-1:]) and at(tokens, len(tokens) - 2).key in _FLIPPED:
-        return _compare(source.name(tokens[-1]), _FLIPPED[tokens[-2].key], _value(tokens[:-2]))
+        return _compare(source.name(tokens[-1]), _FLIPPED[tokens[-2].key], _value(tokens[:-2], source.dialect))
     if not _is_column(tokens[:1]):
         return unknown
     column, rest = source.name(tokens[0]), keys(tokens[1:])
@@ -132,17 +137,22 @@ def _node(source: Source, tokens: Tokens) -> _Join | _Test:
         case ["IS", "NOT", "NULL"]:
             return _Test(column, "not null")
         case ["IN", "("] | ["NOT", "IN", "("]:
-            values = [_value(item) for item in split(tokens[-1].inner, ",")]
-            if any(value is None for value in values):
+            values = [_value(item, source.dialect) for item in split(tokens[-1].inner, ",")]
+            if not _one_type(values):
                 return unknown
             return _Join(rest[0] == "IN", [_compare(column, "=" if rest[0] == "IN" else "<>", v) for v in values])
         case ["BETWEEN", *_] if len(ends := split(tokens[2:], "AND")) == 2:
-            low, high = map(_value, ends)
-            if low and high:
+            low, high = (_value(end, source.dialect) for end in ends)
+            if low and high and _one_type([low, high]):
                 return _Join(False, [_Test(column, ">=", low), _Test(column, "<=", high)])
         case [operator, *_] if operator in _FLIPPED:
-            return _compare(column, "=" if operator == "==" else operator, _value(tokens[2:]))
+            return _compare(column, "=" if operator == "==" else operator, _value(tokens[2:], source.dialect))
     return unknown
+
+
+def _one_type(values: list[_Value | None]) -> bool:
+    """The literals of IN and BETWEEN are cast to a common type, so one can change how another is read."""
+    return None not in values and len({value.cast for value in values if value}) == 1
 
 
 def _is_column(tokens: Tokens) -> bool:
@@ -158,31 +168,31 @@ def _compare(column: str, operator: str, value: _Value | None) -> _Join | _Test:
     return _Test(column, operator, value)
 
 
-def _value(tokens: Tokens) -> _Value | None:
+def _value(tokens: Tokens, dialect: str) -> _Value | None:
     tokens = unwrap(tokens)
     match [token.key or token.kind for token in tokens]:
         case ["number"] | ["-", "number"]:
             return _number("".join(token.text for token in tokens))
         case ["TRUE" | "FALSE" as truth]:
-            return _Value("boolean", truth)
+            return _Value("boolean", truth, cast="BOOLEAN")
         case ["string"]:
-            return _text(tokens[0].text, "")
+            return _text(tokens[0].text, "", dialect)
         case [cast, "string"] if tokens[0].kind == "word":
-            return _text(tokens[1].text, cast)
+            return _text(tokens[1].text, cast, dialect)
         case ["string", "::", cast]:
-            return _text(tokens[0].text, cast)
+            return _text(tokens[0].text, cast, dialect)
         case ["CAST", "("] if keys(inner := tokens[1].inner)[1:-1] == ["AS"] and inner[0].kind == "string":
-            return _text(inner[0].text, inner[2].key)
+            return _text(inner[0].text, inner[2].key, dialect)
     return None
 
 
 def _number(text: str) -> _Value | None:
     if not re.fullmatch(r"-?(?:\d{1,30}\.?\d{0,30}|\.\d{1,30})(?:[eE][-+]?\d)?", text):
         return None
-    return _Value("number", number=Decimal(text), form="whole" if text.lstrip("-").isdigit() else "")
+    return _Value("number", number=Decimal(text), form="whole" if text.lstrip("-").isdigit() else "", cast="NUMERIC")
 
 
-def _text(quoted: str, cast: str) -> _Value | None:
+def _text(quoted: str, cast: str, dialect: str) -> _Value | None:
     if quoted[0] != "'":
         return None
     text = quoted[1:-1]
@@ -190,11 +200,21 @@ def _text(quoted: str, cast: str) -> _Value | None:
         day, clock, offset = moment.groups("")
         # A timestamp that drops its offset and one that keeps it differ by hours.
         offset = offset and offset + cast
-        return _Value("moment", day, text=clock, form=cast + re.sub(r"\d", "0", text), offset=offset)
+        # DuckDB casts a literal to the column's precision, which can carry it into the next day.
+        rounds_up = dialect == "duckdb" and clock.startswith("23:59:59.")
+        return _Value(
+            "moment",
+            day,
+            text=clock,
+            form=cast + re.sub(r"\d", "0", text),
+            offset=offset,
+            cast=cast,
+            rounds_up=rounds_up,
+        )
     if cast == "FLOAT8":
         return _number(text if "." in text else text + ".0")
     if cast in ("", "UUID") and _UUID.fullmatch(text):
-        return _Value("label", re.sub(r"(?<!\d)0+", "", text.replace("-", "")), text=text, offset=cast)
+        return _Value("label", re.sub(r"(?<!\d)0+", "", text.replace("-", "")), text=text, cast=cast)
     if cast:
         return None
     if re.fullmatch(r"[1-9][0-9]{0,14}|0", text):

@@ -12,11 +12,14 @@ from airflow_rollback_provider.sql.tokens import Source, Token, words
 
 Parameters = Mapping[str, Any] | Sequence[Any] | None
 
-_PLACEHOLDER = re.compile(r"%%|%\((?P<format>[^()\s]+)\)s|%s(?!\w)|[:$](?P<name>[^\W\d]\w*)|[$?](?P<n>\d{1,9})|\?")
+_PLACEHOLDER = re.compile(
+    r"%%|%\((?P<format>[\w.]+(?:-[\w.]+)*)\)s|%s(?!\w)|[:$](?P<name>[^\W\d]\w*)|[$?](?P<n>\d{1,9})|\?"
+)
 _BEFORE_A_VALUE = words(
     """all and any array asymmetric between both by case date distinct else escape first for from glob having ilike in
     interval is join leading like limit next not offset on or overlaps placing range returning rows groups sample select
-    similar symmetric then time timestamp timestamptz to trailing using values variadic when where zone qualify"""
+    similar symmetric then time timestamp timestamptz to trailing using values variadic when where zone qualify
+    if delimiter header quote"""
 )
 
 
@@ -86,7 +89,6 @@ def _placeholders(source: Source, parameters: Mapping[str, Any] | Sequence[Any])
         if token.kind == "word":
             after_value = key not in _BEFORE_A_VALUE or (previous is not None and previous.key in (".", "::"))
         else:
-            # The bracket of `DISTINCT ON (a) %s` ends no value, but that is rarer than `(a) %s` as a remainder.
             after_value = token.kind != "symbol" or key in (")", "]", "}")
         previous = token
 

@@ -48,14 +48,19 @@ def is_setting(source: Source, tokens: Tokens) -> bool:
     end = 1
     while at(rest, end).key == ".":
         end += 2
-    name = "".join(source.name(token) for token in rest[:end]).lower()
-    return bool(_POSTGRES_SETTINGS.fullmatch(name)) if postgres else name == "timezone"
+    return is_harmless("".join(source.name(token) for token in rest[:end]), source.dialect)
+
+
+def is_harmless(setting: str, dialect: str) -> bool:
+    name = setting.lower()
+    return bool(_POSTGRES_SETTINGS.fullmatch(name)) if dialect == "postgres" else name == "timezone"
 
 
 def refusal(source: Source, tokens: Tokens) -> RollbackError:
     first = tokens[0]
+    verb = "BEGIN" if "TRANSACTION" in keys(tokens[1:2]) else first.key
     for verbs, fix in _FIXES.items():
-        if first.key in words(verbs):
+        if verb in words(verbs):
             # Only bare words are quoted, and none after an = or a string: a value may be a secret.
             leading = takewhile(lambda token: token.kind == "word" and token.key != "TO", tokens[:4])
             return source.refuse(first, " ".join(token.text[:63] for token in leading), fix)

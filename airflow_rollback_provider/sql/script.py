@@ -66,7 +66,9 @@ def check_condition(text: str, dialect: str) -> str:
     check_expression(source, tokens)
     if nested_writes(source, tokens):
         raise _writes("condition")
-    return source.bare(tokens)
+    bare = source.bare(tokens)
+    # Two strings that a comment kept apart are one without it, and may then end elsewhere.
+    return bare if bare == source.span(tokens) else check_condition(bare, dialect)
 
 
 def trigger_writes(create_trigger_sql: str, dialect: str) -> tuple[Write, ...]:

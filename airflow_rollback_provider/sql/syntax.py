@@ -24,6 +24,10 @@ def check_syntax(source: Source, tokens: Tokens) -> None:
             check_syntax(source, token.inner)
         elif key == "\\":
             raise source.refuse(token, "A psql meta-command", "Remove it: only SQL is run.")
+        elif key == "ON" and at(tokens, index - 1).key in ("HEADER", "FREEZE"):
+            continue  # COPY's (HEADER on)
+        elif at(tokens, index - 1).key in ("USING", ".") or (len(tokens) == 1 and key in _OPERATORS):
+            continue  # ORDER BY a USING >, OPERATOR(pg_catalog.+)
         elif key in _OPERATORS or (key in _NEED_MORE and not is_label(tokens, index)):
             following = at(tokens, index + 1)
             if following.kind == "end" or (following.key in _CANNOT_START and not _may_precede(key, following.key)):

@@ -13,31 +13,33 @@ from airflow_rollback_provider.sql.limits import MAX_CHARACTERS, MAX_DEPTH, MAX_
 Kind = Literal["word", "quoted", "string", "number", "symbol", "comment", "group", "end"]
 
 _LETTER = r"A-Za-z_\x80-\U0010ffff"
-_DUCKDB_SPACES = r"\xa0\u2000-\u200f\u202f\u205f\u2060\u3000\ufeff"
+DUCKDB_SPACES = r"\xa0\u2000-\u200f\u202f\u205f\u2060\u3000\ufeff"
+UNSENDABLE = re.compile(r"[\0\ud800-\udfff]")
 _ESCAPED = r"'(?:[^'\\]|\\.|'')*+'"
-_NEXT_LINE = r"(?:[ \t\f]|--[^\n\r]*+)*+[\n\r](?:[ \t\n\r\f]|--[^\n\r]*+)*+"
 
 
-def _pattern(spaces: str) -> re.Pattern[str]:
+def _pattern(spaces: str = "", backticks: bool = False) -> re.Pattern[str]:
     no_space = rf"(?![{spaces}])" if spaces else ""
+    # A string goes on after a line break, with the escapes of its first part.
+    next_line = rf"(?:[ \t\f\v{spaces}]|--[^\n\r]*+)*+[\n\r](?:[ \t\n\r\f\v{spaces}]|--[^\n\r]*+)*+"
+    ticked, tick = ("|`(?:[^`]|``)*+`", "|`") if backticks else ("", "")
     return re.compile(
         rf"""[ \t\n\r\f\v{spaces}]*+(?:
           (?P<comment>--[^\n\r]*+|/\*)
-        | (?P<string>[eE]{_ESCAPED}(?:{_NEXT_LINE}{_ESCAPED})*+|(?:[uU]&|[bBxXnN])?'(?:[^']|'')*+'
+        | (?P<string>[eE]{_ESCAPED}(?:{next_line}{_ESCAPED})*+|(?:[uU]&|[bBxXnN])?'(?:[^']|'')*+'
             |\$(?:[{_LETTER}][{_LETTER}0-9]*+)?\$)
-        | (?P<quoted>(?:[uU]&)?"(?:[^"]|"")*+")
-        | (?P<unclosed>[eE]?'|")
+        | (?P<quoted>(?:[uU]&)?"(?:[^"]|"")*+"{ticked})
+        | (?P<unclosed>[eE]?'|"{tick})
         | (?P<word>[{_LETTER}](?:{no_space}[{_LETTER}0-9$])*+)
-        | (?P<number>0[xX][0-9a-fA-F_]++|(?:[0-9][0-9_]*+(?:\.[0-9_]*+)?|\.[0-9]++)(?:[eE][-+]?[0-9]++)?)
+        | (?P<number>(?:[0-9][0-9_]*+(?:\.[0-9_]*+)?|\.[0-9]++)(?:[eE][-+]?[0-9]++)?)
         | (?P<symbol>::|:=|<=|>=|<>|!=|==|=>|->>?|.)
         )""",
         re.VERBOSE | re.DOTALL,
     )
 
 
-_PATTERNS = {"postgres": _pattern(""), "duckdb": _pattern(_DUCKDB_SPACES)}
+_PATTERNS = {"postgres": _pattern(), "duckdb": _pattern(DUCKDB_SPACES, backticks=True)}
 _COMMENT_EDGE = re.compile(r"/\*|\*/")
-_UNSENDABLE = re.compile(r"[\0\ud800-\udfff]")
 _CLOSERS = {"(": ")", "[": "]", "{": "}"}
 
 
@@ -55,6 +57,12 @@ class Token:
     @property
     def is_name(self) -> bool:
         return self.kind in ("word", "quoted")
+
+    @property
+    def unquoted(self) -> str:
+        """What is between the quotes of a name, or of a string with no prefix."""
+        mark = self.text[-1]
+        return self.text[1:-1].replace(mark * 2, mark)
 
 
 Tokens = Sequence[Token]
@@ -104,7 +112,7 @@ class Source:
             )
         self.text = text.lstrip("\ufeff")
         self.dialect = dialect
-        if found := _UNSENDABLE.search(self.text):
+        if found := UNSENDABLE.search(self.text):
             raise self.bad(found.start(), "a NUL or an undecodable character", "Save the SQL as UTF-8.")
 
     def place(self, offset: int) -> str:
@@ -134,7 +142,7 @@ class Source:
 
     def name(self, token: Token) -> str:
         """A name as the engine compares it."""
-        text = token.text[1:-1].replace('""', '"') if token.kind == "quoted" else token.text
+        text = token.unquoted if token.kind == "quoted" else token.text
         keeps_case = token.kind == "quoted" and self.dialect == "postgres"
         return text if keeps_case else text.encode().lower().decode()
 

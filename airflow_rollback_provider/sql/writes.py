@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from airflow_rollback_provider.core.names import quote
 from airflow_rollback_provider.sql.conditions import Condition, conditions
+from airflow_rollback_provider.sql.refusals import is_harmless
 from airflow_rollback_provider.sql.tokens import Source, Token, Tokens, at, find, is_label, keys, words
 
 WRITING = words("insert update delete merge truncate copy")
@@ -15,11 +16,14 @@ _READING = {
     "duckdb": words("select values table ( from pivot unpivot pivot_wider pivot_longer"),
 }
 _NOT_A_TABLE = words("select from where into using on as returning with table default")
+# DuckDB's json_execute_serialized_sql commits writes on a connection of its own, and query() can call it.
 _ACTING_FUNCTIONS = {
-    "postgres": words("dblink_exec lo_unlink lo_import lo_export lo_put lo_create lo_from_bytea"),
+    "postgres": words("set_config setval dblink_exec lo_unlink lo_import lo_export lo_put lo_create lo_from_bytea"),
     "duckdb": words(
-        """query json_execute_serialized_sql checkpoint force_checkpoint dbgen dsdgen postgres_execute mysql_execute
-        sqlite_attach postgres_attach"""
+        """query json_execute_serialized_sql setval checkpoint force_checkpoint dbgen dsdgen postgres_execute
+        mysql_execute sqlite_attach postgres_attach add_grammar_extension remove_grammar_extension
+        create_external_resource destroy_external_resource register_external_resource deregister_external_resource
+        register_external_resource_type"""
     ),
 }
 
@@ -45,7 +49,7 @@ def find_writes(source: Source, tokens: Tokens) -> list[Write]:
         raise source.bad(tokens[min(start, len(tokens) - 1)].start, "a query or DML must follow the WITH clause")
     reader = _READERS.get(body[0].key)
     own = reader(source, body) if reader else []
-    _check_rest(source, body, 4 if body[0].key in ("INSERT", "MERGE") else 1)
+    _check_rest(source, body, keys(body).index("INTO") + 1 if body[0].key in ("INSERT", "MERGE") else 1)
     return nested_writes(source, tokens) + own
 
 
@@ -71,25 +75,35 @@ def _check_call(source: Source, tokens: Tokens, index: int) -> None:
     name = source.name(tokens[index - 1])
     if name.upper() not in _ACTING_FUNCTIONS[source.dialect]:
         return
-    names_columns = at(tokens, index - 2).key in ("INTO", "AS", "WITH") or at(tokens, index + 1).key == "AS"
-    if not names_columns or at(tokens, index - 2).key not in ("INTO", "AS", "WITH", "RECURSIVE"):
-        raise source.refuse(tokens[index - 1], f"What {name}() does", "Write the statement out as plain SQL.")
+    arguments, start = tokens[index].inner, index - 1
+    names_setting = name == "set_config" and at(arguments, 0).kind == "string" and at(arguments, 1).key == ","
+    if names_setting and is_harmless(arguments[0].unquoted, source.dialect):
+        return
+    while at(tokens, start - 1).key == ".":
+        start -= 2
+    is_relation = at(tokens, start - 1).key in ("INTO", "COPY", "AS") or (
+        keys(tokens[index + 1 : index + 3]) == ["AS", "("] and at(tokens, start - 1).key in ("WITH", "RECURSIVE", ",")
+    )
+    if not (is_relation and arguments and all(token.is_name or token.key == "," for token in arguments)):
+        raise source.refuse(
+            tokens[index - 1], f"What {name}() does", "Write plain DML in its place, or call it outside the saga."
+        )
 
 
 def _after_with(source: Source, tokens: Tokens) -> int:
     for index in range(3, len(tokens)):
         if tokens[index].key != "(" or tokens[index - 1].key not in ("AS", "MATERIALIZED"):
             continue
-        if not is_data_statement(source, tokens[index].inner) and at(tokens[index].inner, 0).key not in (
-            "DESCRIBE",
-            "SUMMARIZE",
-        ):
+        inner = tokens[index].inner
+        if not is_data_statement(source, inner) and at(inner, 0).key not in ("DESCRIBE", "SUMMARIZE"):
             raise source.bad(tokens[index].start, "a WITH clause can hold only a query or DML")
         index += 1
         while at(tokens, index).key in ("SEARCH", "CYCLE"):
             index = find(tokens, "SET" if tokens[index].key == "SEARCH" else "USING", start=index) + 2
         if at(tokens, index).key != ",":
             return index
+        if at(tokens, index + 1).key in ("SELECT", "FROM") or _starts_write(tokens, index + 1):
+            return index + 1  # DuckDB allows a trailing comma
     return len(tokens)
 
 
@@ -129,16 +143,16 @@ def _expect(source: Source, tokens: Tokens, index: int, *wanted: str) -> int:
 
 def _table(source: Source, tokens: Tokens, index: int) -> tuple[list[Token], int]:
     """The parts of the table name that starts here, and the index after it."""
-    if at(tokens, index).key == "ONLY":
+    if at(tokens, index).key == "ONLY" and source.dialect == "postgres":
         index += 1
         if at(tokens, index).key == "(" and tokens[index].inner:
             return _table(source, tokens[index].inner, 0)[0], index + 1
     parts: list[Token] = []
     while True:
         token = at(tokens, index)
-        is_string = source.dialect == "duckdb" and token.text.startswith("'")
+        is_string = source.dialect == "duckdb" and token.text.startswith("'") and not parts
         is_keyword = not parts and token.key in _NOT_A_TABLE
-        if not (token.is_name or is_string) or is_keyword or len(parts) == 3 or token.text in ('""', "''"):
+        if not (token.is_name or is_string) or is_keyword or len(parts) == 3 or token.text in ('""', "''", "``"):
             raise source.bad(token.start or tokens[-1].end, "expected a table name")
         parts.append(token)
         if at(tokens, index + 1).key != ".":
@@ -148,11 +162,11 @@ def _table(source: Source, tokens: Tokens, index: int) -> tuple[list[Token], int
 
 def _name(source: Source, parts: list[Token]) -> str:
     def part(token: Token) -> str:
-        if token.kind == "string":
-            return quote(token.text[1:-1].replace("''", "'"))
-        if token.kind == "quoted" and token.text[0] != '"':
+        if token.kind == "word":
+            return quote(source.name(token)) if re.search(r"\s", token.text) else token.text
+        if token.text[0] in "uU":
             raise source.bad(token.start, 'a U&"..." table name is not read', "Type the name's own characters.")
-        return quote(source.name(token)) if re.search(r"\s", token.text) and token.kind == "word" else token.text
+        return quote(token.unquoted)
 
     return ".".join(map(part, parts))
 
@@ -168,17 +182,14 @@ def _filtered(source: Source, tokens: Tokens, index: int, parts: list[Token], al
     where = find(tokens, "WHERE", start=index)
     term = tokens[where + 1 : find(tokens, "RETURNING", start=where)]
     target = source.name(alias or parts[-1])
-    joined = tokens[find(tokens[:where], "FROM", "USING", start=index) : where]
-    # A relation's name, used alone, is its whole row.
-    relations = {source.name(token) for token in joined[-1:] if token.is_name} | {target}
-    return [Write(_name(source, parts), False, conditions(source, term, target, relations) if term else ())]
+    return [Write(_name(source, parts), False, conditions(source, term, target) if term else ())]
 
 
 def _insert(source: Source, tokens: Tokens) -> list[Write]:
     has_or = at(tokens, 1).key == "OR"
     index = _expect(source, tokens, 2, "REPLACE", "IGNORE") if has_or else 1
     parts, index = _table(source, tokens, _expect(source, tokens, index, "INTO"))
-    if index >= len(tokens) or tokens[-1].key == "VALUES" != tokens[-2].key != "DEFAULT":
+    if index >= len(tokens) or (tokens[-1].key == "VALUES" and tokens[-2].key not in ("DEFAULT", ".", "AS")):
         raise source.bad(tokens[-1].end, "expected the rows to insert")
     updates = any(tokens[i - 1].key == "DO" and tokens[i].key == "UPDATE" for i in range(index, len(tokens)))
     return [Write(_name(source, parts), not updates and not (has_or and tokens[2].key == "REPLACE"))]
@@ -210,7 +221,8 @@ def _merge(source: Source, tokens: Tokens) -> list[Write]:
 
 
 def _truncate(source: Source, tokens: Tokens) -> list[Write]:
-    names, index = [], 1 if at(tokens, 1).key == "TABLE" else 0
+    names: list[str] = []
+    index = 1 if at(tokens, 1).key == "TABLE" else 0
     while not names or at(tokens, index).key == ",":
         parts, index = _table(source, tokens, index + 1)
         names.append(_name(source, parts))
