@@ -48,11 +48,17 @@ class BaseCheck:
             self._condition(self.where, dialect)
 
     def _condition(self, text: str, dialect: str) -> str:
-        from airflow_rollback_provider.sql import bind, check_condition
+        from airflow_rollback_provider.sql import check_condition
 
-        bound = bind(text, self.parameters, dialect)
-        check_condition(bound, dialect)
-        return bound
+        return check_condition(self._bind(text, dialect), dialect)
+
+    def _bind(self, text: str, dialect: str) -> str:
+        from airflow_rollback_provider.sql import bind_all
+
+        return bind_all([text, *filter(None, self._sharing_parameters())], self.parameters, dialect)[0]
+
+    def _sharing_parameters(self) -> tuple[str | None, ...]:
+        return (self.where,)
 
     def _scope(self, reader: Reader, scopes: Sequence[CheckScope]) -> CheckScope:
         if self.table is not None:

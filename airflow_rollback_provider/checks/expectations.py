@@ -59,12 +59,12 @@ class Expectations(BaseCheck):
 
     def validate(self, dialect: str) -> None:
         super().validate(dialect)
-        with quiet():
+        with quiet:
             self._rules(dialect)
 
     def run(self, reader: Reader, scopes: Sequence[CheckScope]) -> list[CheckResult]:
         scope = self._scope(reader, scopes)
-        with quiet():
+        with quiet:
             from airflow_rollback_provider.checks.gx.evaluation import evaluate
 
             results = evaluate(self._rules(reader.dialect), reader, scope, allow_empty=self.allow_empty)

@@ -22,5 +22,4 @@ def as_subquery(text: str, dialect: str) -> str:
     """Refuses anything but one query that only reads."""
     from airflow_rollback_provider.sql import check_query
 
-    check_query(text, dialect)
-    return enclosed(substitute(text, ";", " "))
+    return enclosed(check_query(text, dialect))

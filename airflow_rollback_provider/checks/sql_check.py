@@ -61,9 +61,10 @@ class SqlCheck(BaseCheck):
         [(rows,)] = reader.query(f'{prefix} SELECT count(*) FROM {query} AS "found"')
         return [CheckResult(self.name, rows == 0, "no rows", counted(rows, "row"), self.severity)]
 
-    def _query(self, dialect: str) -> tuple[str, bool]:
-        from airflow_rollback_provider.sql import bind
+    def _sharing_parameters(self) -> tuple[str | None, ...]:
+        return (substitute(self.sql, "{slice}", SLICE), self.where)
 
+    def _query(self, dialect: str) -> tuple[str, bool]:
         text = substitute(self.sql, "{slice}", SLICE)
         sliced = text != self.sql
         if self.where is not None and not sliced:
@@ -72,4 +73,4 @@ class SqlCheck(BaseCheck):
                 f"{self.name} has a where=, which its query does not use.",
                 "Select from {slice} in the query, or move the condition into it.",
             )
-        return as_subquery(bind(text, self.parameters, dialect), dialect), sliced
+        return as_subquery(self._bind(text, dialect), dialect), sliced

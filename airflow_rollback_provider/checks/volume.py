@@ -152,6 +152,9 @@ class VolumeCheck(BaseCheck):
                 earlier.append(comparable)
         return found, unplaced
 
+    def _sharing_parameters(self) -> tuple[str | None, ...]:
+        return (self.where, self.history)
+
     def _key(self, key: str, table: Table, dialect: str) -> str:
         if match_name(key, (column.name for column in table.columns)) is None and ("(" in key or "::" in key):
             return enclosed(self._condition(key, dialect))

@@ -7,10 +7,11 @@ runs on both with two operators respelt, so one dialect serves, and it calls its
 from __future__ import annotations
 
 from collections.abc import Sequence
+from decimal import Decimal
 from typing import Any, NamedTuple
 
-from great_expectations.execution_engine import SqlAlchemyExecutionEngine
 from great_expectations.execution_engine.sqlalchemy_batch_data import SqlAlchemyBatchData
+from great_expectations.execution_engine.sqlalchemy_execution_engine import SqlAlchemyExecutionEngine
 from sqlalchemy import URL, Engine, StaticPool
 from sqlalchemy.dialects.postgresql.base import PGCompiler, PGDialect, PGIdentifierPreparer
 from sqlalchemy.types import UserDefinedType
@@ -22,6 +23,16 @@ from airflow_rollback_provider.core.checks import CheckScope
 from airflow_rollback_provider.core.names import quote
 from airflow_rollback_provider.core.tables import Column, Table
 from airflow_rollback_provider.sql import literal
+
+ROWS_QUERY = 'SELECT 1 AS "found" FROM '
+"""How a user's query for bad rows starts. GX counts its rows, and then fetches them all for a report we never show."""
+
+# GX pastes column names into a grammar of its own that has no escapes, so it is given stand-ins for these characters.
+_AWKWARD, _STAND_INS = '"\\\n\r\t', "\ufdd0\ufdd1\ufdd2\ufdd3\ufdd4"
+
+
+def gx_name(column: str) -> str:
+    return column.translate(str.maketrans(_AWKWARD, _STAND_INS))
 
 
 class _Answer(NamedTuple):
@@ -52,6 +63,8 @@ class SliceConnection:
             raise EngineError(self.failure)
         if sql not in self._answers:
             query = sql if sql.lstrip()[:6].upper() == "SELECT" else f'SELECT * FROM {enclosed(sql)} AS "query"'
+            if sql.startswith(ROWS_QUERY):
+                query += " LIMIT 0"
             try:
                 self._answers[sql] = self._probe.attempt(lambda raw: _fetch(raw.execute(f"{self._prefix} {query}")))
             except EngineError as error:
@@ -105,12 +118,13 @@ class _Compiler(PGCompiler):
     dialect: _Dialect
 
     def visit_bindparam(self, bindparam: Any, *args: Any, **kw: Any) -> str:
-        value = bindparam.effective_value
-        if not bindparam.expanding:
-            return self.render_literal_value(value, bindparam.type)
-        return str(self.render_literal_bindparam(bindparam, **kw))  # type: ignore[no-untyped-call]
+        text = self.render_literal_bindparam(bindparam, **kw)  # type: ignore[no-untyped-call]
+        return f"({text})" if bindparam.expanding else str(text)
 
     def render_literal_value(self, value: Any, type_: Any) -> str:
+        if isinstance(value, float) and (not value or 1e-9 < abs(value) < 1e18):
+            # As a double it would miss the equal value of a REAL column, and round a BIGINT or NUMERIC one.
+            value = Decimal(str(value))
         return literal(value, self.dialect.engine_name)
 
     def visit_textclause(self, textclause: Any, *args: Any, **kw: Any) -> str:
@@ -132,7 +146,7 @@ class _DuckDBCompiler(_Compiler):
 
 class _Preparer(PGIdentifierPreparer):
     def quote(self, ident: str, force: Any = None) -> str:
-        return quote(str(ident))
+        return quote(str(ident).translate(str.maketrans(_STAND_INS, _AWKWARD)))
 
 
 class _NamedType(UserDefinedType[Any]):
@@ -157,14 +171,14 @@ class _Dialect(PGDialect):
     supports_native_decimal = True
 
     def __init__(self, engine_name: str, columns: Sequence[Column]) -> None:
-        super().__init__(dbapi=_Driver)
+        super().__init__(dbapi=_Driver)  # type: ignore[no-untyped-call]
         self.engine_name = engine_name
         self.statement_compiler = _DuckDBCompiler if engine_name == "duckdb" else _Compiler
         self._columns = columns
 
     def get_columns(self, *args: Any, **kw: Any) -> Any:
         return [
-            {"name": column.name, "type": _NamedType(column.type.upper()), "nullable": column.nullable, "default": None}
+            {"name": gx_name(column.name), "type": _NamedType(column.type.upper()), "nullable": column.nullable}
             for column in self._columns
         ]
 

@@ -11,9 +11,9 @@ from great_expectations.validator.validator import Validator
 
 from airflow_rollback_provider.checks.base import rows_of
 from airflow_rollback_provider.checks.column_types import has_type
-from airflow_rollback_provider.checks.gx.engine import SliceConnection, slice_engine
+from airflow_rollback_provider.checks.gx.engine import SliceConnection, gx_name, slice_engine
 from airflow_rollback_provider.checks.gx.figures import expected, observed
-from airflow_rollback_provider.checks.gx.rules import COLUMN_ARGUMENTS, Rule
+from airflow_rollback_provider.checks.gx.rules import ABOUT_COLUMNS, COLUMN_ARGUMENTS, Rule
 from airflow_rollback_provider.checks.probe import Probe, probing
 from airflow_rollback_provider.core.checks import CheckResult, CheckScope, Reader
 from airflow_rollback_provider.core.errors import RollbackError
@@ -80,31 +80,34 @@ class _Judge:
         """The expectation with names and types spelt as the catalog has them."""
         configuration = rule.expectation.configuration
         given, arguments = rule.arguments, configuration.kwargs
-        if rule.kind == "expect_column_to_exist":
-            return configuration
+        name = gx_name if rule.kind.startswith(ABOUT_COLUMNS) else self._name
         for key in COLUMN_ARGUMENTS:
             if key in given:
-                arguments[key] = self._table.column(given[key]).name
-        if "column_list" in given and not rule.kind.startswith("expect_table_"):
-            arguments["column_list"] = [self._table.column(name).name for name in given["column_list"]]
+                arguments[key] = name(given[key])
+        for key in ("column_list", "column_set"):
+            if key in given:
+                arguments[key] = [name(column) for column in given[key]]
         if given.get("row_condition"):
             arguments["row_condition"] = self._condition(given["row_condition"])
         if "other_table_name" in given:
             arguments["other_table_name"] = self._connection.expose(self._reader.table(given["other_table_name"]))
-        if "column" in given and (names := given.get("type_list") or [given.get("type_")]) != [None]:
+        if "column" in given and (types := given.get("type_list") or [given.get("type_")]) != [None]:
             column = self._table.column(given["column"])
-            if any(has_type(self._probe, column, name) for name in names):
+            if any(has_type(self._probe, column, wanted) for wanted in types):
                 arguments.update({"type_list": [column.type]} if "type_list" in given else {"type_": column.type})
         if rule.kind.endswith("_in_set") and "value_set" in given:
             # NOT IN (..., NULL) is never true, so no row would be unexpected.
             arguments["value_set"] = [value for value in given["value_set"] if value is not None]
         return configuration
 
+    def _name(self, column: str) -> str:
+        return gx_name(self._table.column(column).name)
+
     def _condition(self, condition: Mapping[str, Any]) -> dict[str, Any]:
         resolved = dict(condition)
         for key in ("column", "other_column"):
             if key in condition:
-                resolved[key] = {"name": self._table.column(condition[key]["name"]).name}
+                resolved[key] = {"name": self._name(condition[key]["name"])}
         if "conditions" in condition:
             resolved["conditions"] = [self._condition(part) for part in condition["conditions"]]
         return resolved

@@ -10,7 +10,7 @@ from typing import Any
 from great_expectations.expectations.expectation import Expectation
 
 from airflow_rollback_provider.checks.base import counted, figure
-from airflow_rollback_provider.checks.gx.rules import COLUMN_ARGUMENTS, Rule
+from airflow_rollback_provider.checks.gx.rules import ABOUT_COLUMNS, COLUMN_ARGUMENTS, Rule
 from airflow_rollback_provider.core.tables import Table
 from airflow_rollback_provider.sql import mask
 
@@ -82,7 +82,7 @@ def observed(rule: Rule, result: Mapping[str, Any], table: Table) -> str:
         return _rows(result)
     if {"type_", "type_list"} & set(rule.arguments):
         return f"type {table.column(rule.arguments['column']).type}"
-    if rule.kind.startswith("expect_table_columns_") or rule.kind == "expect_column_to_exist":
+    if rule.kind.startswith(ABOUT_COLUMNS):
         return f"columns {', '.join(column.name for column in table.columns)}"
     if counts := [counted(result[key], noun) for key, noun in _COUNTS.items() if _number(result.get(key))]:
         return ", ".join(counts)
@@ -94,7 +94,8 @@ def observed(rule: Rule, result: Mapping[str, Any], table: Table) -> str:
     if value is None:
         return "no value"
     if number := _number(value):
-        return counted(value, "row") if "row" in rule.kind.split("_") or "_rows_" in rule.kind else number
+        rows = "_row_count_" in rule.kind or "unexpected_rows_query" in rule.arguments
+        return counted(value, "row") if rows else number
     return "not shown, since it is a row's value"
 
 

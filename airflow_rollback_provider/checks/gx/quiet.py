@@ -5,25 +5,36 @@ from __future__ import annotations
 import logging
 import threading
 import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack
 
 ENGINE_LOG = "rollback_checks"
 
-# Both settings belong to the process, and overlapping threads would restore them out of order.
-_lock = threading.RLock()
+
+class _Quiet:
+    """The settings belong to the process, so the first thread to enter changes them and the last restores them."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._users = 0
+        self._restore = ExitStack()
+
+    def __enter__(self) -> None:
+        with self._lock:
+            self._users += 1
+            if self._users > 1:
+                return
+            self._restore.enter_context(warnings.catch_warnings(action="ignore"))
+            for name in ("great_expectations", f"sqlalchemy.engine.Engine.{ENGINE_LOG}"):
+                logger = logging.getLogger(name)
+                self._restore.callback(setattr, logger, "handlers", logger.handlers)
+                self._restore.callback(setattr, logger, "propagate", logger.propagate)
+                logger.handlers, logger.propagate = [logging.NullHandler()], False
+
+    def __exit__(self, *error: object) -> None:
+        with self._lock:
+            self._users -= 1
+            if not self._users:
+                self._restore.close()
 
 
-@contextmanager
-def quiet() -> Iterator[None]:
-    loggers = [logging.getLogger(name) for name in ("great_expectations", f"sqlalchemy.engine.Engine.{ENGINE_LOG}")]
-    with _lock, warnings.catch_warnings():
-        warnings.simplefilter("ignore")
-        saved = [(logger.handlers, logger.propagate) for logger in loggers]
-        for logger in loggers:
-            logger.handlers, logger.propagate = [logging.NullHandler()], False
-        try:
-            yield
-        finally:
-            for logger, state in zip(loggers, saved, strict=True):
-                logger.handlers, logger.propagate = state
+quiet = _Quiet()

@@ -9,20 +9,21 @@ from dataclasses import dataclass, replace
 from difflib import get_close_matches
 from typing import Any
 
-from great_expectations.exceptions import MetricProviderError
+from great_expectations.exceptions.exceptions import MetricProviderError
 from great_expectations.expectations import legacy_row_conditions, registry
 from great_expectations.expectations.expectation import Expectation
 from great_expectations.expectations.expectation_configuration import ExpectationConfiguration
 from great_expectations.validator.metrics_calculator import MetricsCalculator
 
 from airflow_rollback_provider.checks.base import SLICE
-from airflow_rollback_provider.checks.gx.engine import unconnected_engine
+from airflow_rollback_provider.checks.gx.engine import ROWS_QUERY, unconnected_engine
 from airflow_rollback_provider.checks.gx.sources import Suite
 from airflow_rollback_provider.checks.query_text import as_subquery
 from airflow_rollback_provider.core.errors import Code, RollbackError
 from airflow_rollback_provider.sql import mask
 
 COLUMN_ARGUMENTS = ("column", "column_A", "column_B")
+ABOUT_COLUMNS = ("expect_table_columns_", "expect_column_to_exist")
 
 _CARRIED = ("severity", "description")
 _NOTES = ("meta", "notes", "id", "ge_cloud_id", "rendered_content", "expectation_context", "success_on_last_run")
@@ -145,7 +146,7 @@ def _rows_query(query: str, dialect: str) -> str:
     except (LookupError, ValueError, AttributeError):
         raise _UnusableError("has a brace in its query that is not {batch}", "Double a literal brace.") from None
     # GX prints a notice for a query that does not mention {batch}.
-    return f'SELECT 1 AS "found" FROM {text.replace("{", "{{").replace("}", "}}")} AS "found" /* {{batch}} */'
+    return f'{ROWS_QUERY}{text.replace("{", "{{").replace("}", "}}")} AS "found" /* {{batch}} */'
 
 
 def _refuse_vacuous(rule: Rule) -> None:
@@ -155,7 +156,7 @@ def _refuse_vacuous(rule: Rule) -> None:
     missing = [key for key in _CRITERIA if arguments.get(key, ...) in (None, _MATCH_ANYTHING)]
     if rule.kind.endswith("_between") and all(arguments.get(key, ...) is None for key in ("min_value", "max_value")):
         missing.append("min_value or max_value")
-    if rule.kind.endswith(("_not_be_in_set", "_contain_set")) and not arguments["value_set"]:
+    if rule.kind.endswith(("_not_be_in_set", "_contain_set")) and all(v is None for v in arguments["value_set"] or ()):
         missing.append("value_set")
     if "quantile_ranges" in arguments:
         ranges = arguments["quantile_ranges"]["value_ranges"]

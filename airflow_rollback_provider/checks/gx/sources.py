@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import json
+import logging
 import os
+import threading
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
@@ -38,6 +40,16 @@ def read_suite(source: Any, project: str | None, search_path: Sequence[str]) -> 
 
 
 def _call(function: Any) -> Any:
+    # A GX suite drops an expectation of an unknown type as it is built, and says so only in its log.
+    log = logging.getLogger("great_expectations.core.expectation_suite")
+    thread = threading.get_ident()
+
+    def refuse_dropped(record: logging.LogRecord) -> bool:
+        if record.thread == thread and record.exc_info and record.exc_info[1]:
+            raise record.exc_info[1]
+        return True
+
+    log.addFilter(refuse_dropped)
     try:
         return function()
     except Exception as error:
@@ -46,6 +58,8 @@ def _call(function: Any) -> Any:
             f"The suite could not be built: {name} raised {type(error).__name__}: {mask(str(error))}",
             "Mend it. It is called with no arguments.",
         ) from None
+    finally:
+        log.removeFilter(refuse_dropped)
 
 
 def _unpack(source: Any, label: str) -> Suite:
@@ -107,7 +121,8 @@ def _project_file(name: Any, project: str, search_path: Sequence[str]) -> Path:
 
 
 def _store_folder(config: Path) -> str:
-    from ruamel.yaml import YAML, YAMLError
+    from ruamel.yaml import YAML
+    from ruamel.yaml.error import YAMLError
 
     try:
         settings = YAML(typ="safe").load(read_text(config))
