@@ -86,7 +86,9 @@ def _excludes(low: _Test, high: _Test) -> bool:
     order = _order(low.value, high.value)
     if order == "!=":
         return low.operator == high.operator
-    return order == "<" or (order in ("<=", "==") and (low.operator == "<" or high.operator == ">"))
+    # In a text column, '2024-01-01 10:00' is above '2024-01-01' and yet equal to DATE '2024-01-01'.
+    above = high.operator == ">" and low.value.cast == high.value.cast
+    return order == "<" or (order in ("<=", "==") and (low.operator == "<" or above))
 
 
 def _order(a: _Value, b: _Value) -> Order:
@@ -140,6 +142,8 @@ def _node(source: Source, tokens: Tokens) -> _Join | _Test:
             values = [_value(item, source.dialect) for item in split(tokens[-1].inner, ",")]
             if not _one_type(values):
                 return unknown
+            if len(values) > 1:  # Postgres rounds a list, but not a single number, to a `real` column's precision
+                values = [v._replace(form="listed") if v and v.kind == "number" and not v.form else v for v in values]
             return _Join(rest[0] == "IN", [_compare(column, "=" if rest[0] == "IN" else "<>", v) for v in values])
         case ["BETWEEN", *_] if len(ends := split(tokens[2:], "AND")) == 2:
             low, high = (_value(end, source.dialect) for end in ends)
@@ -212,7 +216,8 @@ def _text(quoted: str, cast: str, dialect: str) -> _Value | None:
             rounds_up=rounds_up,
         )
     if cast == "FLOAT8":
-        return _number(text if "." in text else text + ".0")
+        number = _number(text)
+        return number and number._replace(form="float", cast=cast)
     if cast in ("", "UUID") and _UUID.fullmatch(text):
         return _Value("label", re.sub(r"(?<!\d)0+", "", text.replace("-", "")), text=text, cast=cast)
     if cast:

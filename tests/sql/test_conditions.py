@@ -54,6 +54,8 @@ def test_provably_disjoint(a, b):
         ("a = 1 IS NOT TRUE", "a = 2"),
         ("b + 1 = a", "a = 2"),
         ("a IN ('1', 3)", "a = '01'"),
+        ("a IN (1.4, 2)", "a < 1.4"),
+        ("d = DATE '2024-01-01'", "d > '2024-01-01'"),
         ("a IN (1, b)", "a = 2"),
         ("b BETWEEN false AND a = 1", "a = 2"),
         ("CASE WHEN b AND a = 1 AND c THEN false ELSE true END", "a = 2"),
@@ -70,8 +72,10 @@ MOMENTS = ["2024-01-01", "2024-01-02", "2024-1-2", "2024-01-01 10:00:00", "2024-
 MOMENTS += ["2024-01-02 00:00:00", "2024-01-01 23:59:59.9", "2024-01-01 23:00:00-01", "2024-01-02 00:00:00+00"]
 FAMILIES = [
     (["date", "timestamp", "timestamptz", "text", "timestamp(0)"], MOMENTS, ["'{}'", "DATE '{}'", "'{}'::timestamp"]),
-    (["int", "real", "numeric(9, 1)", "text"], ["1", "01", "2", "-1", "1.4", "1.40000001", "2.0"], ["{}", "'{}'"]),
+    (["int", "real", "numeric(9, 1)"], ["1", "01", "2", "-1", "1.4", "1.40000001", "2.0"], ["{}", "'{}'"]),
     (["text", "char(5)", "text COLLATE nocase"], ["a", "A", "a ", "b", "D1", "D2", "d-1"], ["'{}'"]),
+    # No fractions: DuckDB rounds a text column's '1.4' to equal 1, which is a stated limit.
+    (["text"], ["1", "01", "2", "-1", "10"], ["{}", "'{}'"]),
     (["boolean"], ["t", "true", "yes", "f", "1", "0"], ["'{}'"]),
 ]
 
