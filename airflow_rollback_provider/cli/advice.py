@@ -1,0 +1,50 @@
+"""What a person can do next about a saga, as commands to copy."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from airflow_rollback_provider.cli.call import Call
+from airflow_rollback_provider.cli.page import plural
+
+
+def undo_or_keep(call: Call, saga_id: str, *, keep: bool) -> None:
+    call.out.gap()
+    call.out.offer("To undo it:", call.command("undo", saga_id))
+    if keep:
+        call.out.offer("To accept it as it stands:", call.command("keep", saga_id, "--reason", "WHY"))
+
+
+def conflicts(call: Call, saga_id: str, *, skipped: bool) -> None:
+    call.out.gap()
+    call.out.offer("To see the rows in conflict:", call.command("undo", saga_id, "--dry-run", "--sample"))
+    if not skipped:
+        call.out.offer("To undo only the other rows:", call.command("undo", saga_id, "--on-conflict", "skip"))
+    call.out.offer(
+        "To overwrite the other writer's data, which is saved first:",
+        call.command("undo", saga_id, "--on-conflict", "overwrite"),
+    )
+
+
+def later_sagas(call: Call, saga_id: str, later: Sequence[str], *, undone: bool) -> None:
+    """With this saga undone, `--cascade` has nothing left to start from."""
+    if not later:
+        return
+    call.out.gap()
+    call.out.say(f"Built on by {plural(len(later), 'later saga')}, still in place:")
+    for other in later:
+        call.out.line(other, 2)
+    if undone:
+        call.out.say("What they wrote may rest on what was undone. --cascade would have undone them first.")
+        call.out.offer("To undo the newest:", call.command("undo", later[0]))
+    else:
+        call.out.offer("To undo those first, and then this one:", call.command("undo", saga_id, "--cascade"))
+
+
+def merged_rows(call: Call, saga_id: str, number: int) -> None:
+    if number:
+        call.out.gap()
+        call.out.offer(
+            f"Other writers' edits are kept in {plural(number, 'reverted row')}, and may rest on our values. To list:",
+            call.command("show", saga_id, "--merged"),
+        )

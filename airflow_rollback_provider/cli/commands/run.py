@@ -1,0 +1,82 @@
+"""`run`: one change, as a saga of its own."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from airflow_rollback_provider.checks import Expectations
+from airflow_rollback_provider.cli import advice, records, statuses, views
+from airflow_rollback_provider.cli.call import Call, Reply
+from airflow_rollback_provider.core.changes import Slice, Target
+from airflow_rollback_provider.core.errors import Code, RollbackError
+from airflow_rollback_provider.core.saga import State
+from airflow_rollback_provider.service.results import Result
+from airflow_rollback_provider.sql.files import read_text
+
+_STATUSES = {State.COMMITTED: statuses.OK, State.ROLLED_BACK: statuses.ROLLED_BACK, State.REFUSED: statuses.REFUSED}
+_MEANINGS = {
+    State.REFUSED: "Nothing was changed.",
+    State.ROLLED_BACK: "Nothing of the change is in place.",
+    State.HELD: "The change is in place, and waits for its owner.",
+    State.UNDO_INCOMPLETE: "Some of the change may be in place.",
+}
+
+
+def execute(call: Call) -> Reply:
+    args = call.args
+    try:
+        request = _request(call)
+        # Once the saga has begun, a ledger that fails no longer means that nothing was changed.
+        if not args.dry_run:
+            call.client.ledger.probe()
+    except RollbackError as error:
+        state, would_be = (None, State.REFUSED) if args.dry_run else (State.REFUSED, None)
+        result = Result(None, state, error.problem, would_be=would_be)
+        return Reply(statuses.REFUSED, records.of_result(result), result.error)
+    with call.meter.working("Running the change"):
+        result = call.client.run(Target(args.db, args.conn_id), **request, dry_run=args.dry_run)
+    return report(call, result)
+
+
+def report(call: Call, result: Result) -> Reply:
+    ending = result.would_be or result.state
+    assert ending is not None
+    if result.saga_id is None:
+        call.out.say("Dry run, with nothing changed. The saga would be ", views.state(ending), ".")
+    else:
+        call.out.say(f"Saga {result.saga_id} is ", views.state(ending), f". {_MEANINGS.get(ending, '')}".rstrip())
+    views.writes(call.out, result.steps)
+    views.checks(call.out, result.checks)
+    views.undos(call.out, result.steps)
+    data = records.of_result(result)
+    if result.saga_id and (ending is State.COMMITTED or ending.needs_person):
+        advice.undo_or_keep(call, result.saga_id, keep=ending.needs_person)
+        data["undo_command"] = call.command("undo", result.saga_id)
+    return Reply(_STATUSES.get(ending, statuses.NEEDS_PERSON), data, result.error)
+
+
+def _request(call: Call) -> dict[str, Any]:
+    args = call.args
+    if args.undo_file:
+        raise RollbackError(
+            Code.BAD_ARGUMENT,
+            "--undo-file belongs to migrations, which this release does not run.",
+            "Leave it out: the undo of INSERT, UPDATE, DELETE and MERGE is saved for you.",
+        )
+    if not args.table and (flags := [f"--{name}" for name in ("where", "key", "volatile") if getattr(args, name)]):
+        raise call.misuse(f"{' and '.join(flags)} cannot be given without --table.")
+    parameters = dict(args.param)
+    if len(parameters) < len(args.param):
+        raise call.misuse("Two --param flags have the same name.")
+    return {
+        "sql": args.sql or read_text(args.file),
+        "writes": [Slice(args.table, args.where, args.key, args.volatile, parameters or None)] if args.table else [],
+        "checks": [Expectations(suite) for suite in args.suite],
+        "parameters": parameters or None,
+        "on_check_failure": args.on_check_failure,
+        "owner": args.owner,
+        "domain": args.domain,
+        "max_rows": args.max_rows,
+        "lock_timeout": args.lock_timeout,
+        "statement_timeout": args.statement_timeout,
+    }

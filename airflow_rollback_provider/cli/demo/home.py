@@ -1,0 +1,127 @@
+"""A throwaway Airflow home. Airflow runs only in child processes, which see none of the user's settings."""
+
+from __future__ import annotations
+
+import json
+import os
+import shlex
+import shutil
+import sqlite3
+import subprocess
+import sys
+import tempfile
+from collections.abc import Sequence
+from contextlib import closing
+from dataclasses import dataclass
+from datetime import date
+from pathlib import Path
+
+from airflow_rollback_provider.core.errors import Code, RollbackError
+
+DAG_ID = "repair_flights"
+PATIENCE = 900
+
+_THEIRS = ("AIRFLOW_", "_AIRFLOW", "OTEL_", "OPENLINEAGE_", "GX_", "SENTRY_")
+_QUIET = {
+    "AIRFLOW__CORE__LOAD_EXAMPLES": "False",
+    "AIRFLOW__METRICS__OTEL_ON": "False",
+    "AIRFLOW__METRICS__STATSD_ON": "False",
+    "AIRFLOW__TRACES__OTEL_ON": "False",
+    "DO_NOT_TRACK": "1",
+    "GX_ANALYTICS_ENABLED": "false",
+    "OPENLINEAGE_DISABLED": "true",
+    "SCARF_ANALYTICS": "false",
+}
+
+
+@dataclass(frozen=True)
+class DagRun:
+    """As Airflow's own database has it. `tasks` holds each task's state, in the order in which they ended."""
+
+    state: str
+    tasks: dict[str, str]
+
+
+class Home:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.log = path / "airflow.log"
+        self.warehouse = path / "warehouse.duckdb"
+        self.ledger = path / "ledger.db"
+        self.inbox = path / "inbox"
+        self.settings = path / "env.sh"
+        self._variables = {
+            **_QUIET,
+            "AIRFLOW_HOME": str(path),
+            "AIRFLOW__ROLLBACK__LEDGER_URL": str(self.ledger),
+            "AIRFLOW_CONN_WAREHOUSE": json.dumps({"conn_type": "duckdb", "host": str(self.warehouse)}),
+        }
+
+    @classmethod
+    def create(cls, folder: str | None) -> Home:
+        try:
+            home = cls(Path(folder or tempfile.mkdtemp(prefix="demo-")).expanduser().resolve())
+            home.path.mkdir(parents=True, exist_ok=True)
+            if any(home.path.iterdir()):
+                raise RollbackError(Code.BAD_FILE, f"{home.path} is not empty.", "Give --keep a new or empty folder.")
+            home._furnish()
+        except OSError as error:
+            raise RollbackError(
+                Code.BAD_FILE,
+                f"Cannot make the demo's Airflow home: {error.strerror}.",
+                "Give --keep a folder that this user may write.",
+            ) from None
+        return home
+
+    def remove(self) -> None:
+        shutil.rmtree(self.path, ignore_errors=True)
+
+    def migrate(self) -> None:
+        if self._python("airflow", "db", "migrate").returncode:
+            raise self._failure("Airflow could not make its database.")
+
+    def run_dag(self, day: date) -> DagRun:
+        self._python("airflow", "dags", "test", DAG_ID, day.isoformat())
+        with closing(sqlite3.connect(self.path / "airflow.db")) as metadata:
+            runs = "SELECT run_id, state FROM dag_run WHERE dag_id = ? AND date(logical_date) = ?"
+            run = metadata.execute(runs, (DAG_ID, day.isoformat())).fetchone()
+            if run is None:
+                raise self._failure(f"Airflow did not run {DAG_ID}.")
+            tasks = "SELECT task_id, state FROM task_instance WHERE dag_id = ? AND run_id = ? ORDER BY end_date"
+            return DagRun(run[1], dict(metadata.execute(tasks, (DAG_ID, run[0]))))
+
+    def rollback(self, arguments: Sequence[str]) -> tuple[int, str]:
+        """Runs `airflow-rollback` as the owner would. Returns its exit status and standard output."""
+        done = self._python("airflow_rollback_provider.cli", *arguments, capture=True)
+        return done.returncode, done.stdout
+
+    def delivered(self) -> list[str]:
+        """What the DAG's notifier has received."""
+        return [message.read_text(encoding="utf-8") for message in sorted(self.inbox.glob("*.txt"))]
+
+    def _furnish(self) -> None:
+        shutil.copytree(Path(__file__).with_name("dags"), self.path / "dags", ignore=shutil.ignore_patterns("__*"))
+        self.inbox.mkdir()
+        exports = "".join(f"export {name}={shlex.quote(value)}\n" for name, value in self._variables.items())
+        self.settings.write_text(exports, encoding="utf-8")
+
+    def _python(self, *arguments: str, capture: bool = False) -> subprocess.CompletedProcess[str]:
+        inherited = {name: value for name, value in os.environ.items() if not name.startswith(_THEIRS)}
+        with self.log.open("a", encoding="utf-8") as log:
+            print(f"$ python -m {shlex.join(arguments)}", file=log, flush=True)
+            try:
+                return subprocess.run(
+                    [sys.executable, "-m", *arguments],
+                    cwd=self.path,
+                    env={**inherited, **self._variables, "FORCE_COLOR": "", "TTY_COMPATIBLE": "0"},
+                    stdin=subprocess.DEVNULL,
+                    stdout=subprocess.PIPE if capture else log,
+                    stderr=log,
+                    encoding="utf-8",
+                    timeout=PATIENCE,
+                )
+            except subprocess.TimeoutExpired:
+                raise self._failure(f"A command was still running after {PATIENCE} seconds.") from None
+
+    def _failure(self, message: str) -> RollbackError:
+        return RollbackError(Code.TASK_FAILED, message, f"Read the end of {self.log}")

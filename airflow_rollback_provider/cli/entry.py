@@ -1,0 +1,109 @@
+"""Runs one command, and turns however it ends into an answer and an exit status."""
+
+from __future__ import annotations
+
+import json
+import sys
+import traceback
+from collections.abc import Sequence
+from contextlib import closing
+from dataclasses import replace
+from importlib import import_module
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from airflow_rollback_provider.cli import statuses
+from airflow_rollback_provider.cli.streams import Outlet, reserved_stdout
+from airflow_rollback_provider.core.codec import dump
+from airflow_rollback_provider.core.errors import Code, Problem, RollbackError
+
+if TYPE_CHECKING:
+    from airflow_rollback_provider.cli.call import Call, Reply
+    from airflow_rollback_provider.cli.page import Page
+
+
+def main(argv: Sequence[str] | None = None, *, program: str = "airflow-rollback") -> int:
+    """Returns the exit status."""
+    try:
+        with reserved_stdout() as stdout:
+            return _answer(list(sys.argv[1:] if argv is None else argv), program, stdout)
+    except KeyboardInterrupt:
+        return statuses.INTERRUPTED
+
+
+def _answer(argv: list[str], program: str, stdout: Outlet) -> int:
+    from airflow_rollback_provider.cli import grammar
+    from airflow_rollback_provider.cli.call import Call, Reply
+    from airflow_rollback_provider.cli.page import Page
+
+    as_json = "--json" in argv
+    out, err = Page(Outlet(None) if as_json else stdout), Page(Outlet(sys.stderr))
+    command = None
+    try:
+        args = grammar.parse(argv, program)
+    except grammar.Answered as answered:
+        out.outlet.write(answered.text)
+        reply = Reply(statuses.OK, {"text": answered.text})
+    except RollbackError as error:
+        reply = Reply(statuses.REFUSED, error=error.problem)
+    else:
+        command = args.command
+        reply = _dispatch(Call(args, program, out, err))
+    problem = reply.error and _masked(reply.error)
+    if as_json:
+        stdout.write(json.dumps(dump({**reply.data, "error": problem})) + "\n")
+    elif problem:
+        err.problem(problem)
+    if stdout.failure:
+        _report_lost_output(stdout.failure, err)
+        return reply.status or statuses.of_error(command, Code.UNEXPECTED)
+    return reply.status
+
+
+def _dispatch(call: Call) -> Reply:
+    from airflow_rollback_provider.cli.call import Reply
+
+    name = call.args.command
+    try:
+        with closing(call):
+            reply: Reply = import_module(f"{__package__}.commands.{name}").execute(call)
+    except RollbackError as error:
+        reply = Reply(statuses.of_error(name, error.code), error=error.problem)
+    except (Exception, KeyboardInterrupt) as error:
+        call.known.pop("state", None)
+        look = f"`{call.program} list` shows where each saga stands."
+        if _was_interrupted(error):
+            reply = Reply(statuses.INTERRUPTED, error=Problem(Code.TASK_FAILED.value, "Interrupted.", look))
+        else:
+            reply = Reply(statuses.of_error(name, Code.UNEXPECTED), error=_unexpected(error, look))
+    return replace(reply, data={**call.known, **reply.data})
+
+
+def _was_interrupted(error: BaseException | None) -> bool:
+    """DuckDB turns Ctrl-C into an error of its own."""
+    while error is not None and not isinstance(error, KeyboardInterrupt):
+        error = error.__cause__ or error.__context__
+    return error is not None
+
+
+def _unexpected(error: BaseException, look: str) -> Problem:
+    package = Path(__file__).parents[1]
+    ours = [frame for frame in traceback.extract_tb(error.__traceback__) if package in Path(frame.filename).parents]
+    place = f" at {Path(ours[-1].filename).relative_to(package)}:{ours[-1].lineno}" if ours else ""
+    return Problem(
+        Code.UNEXPECTED.value,
+        f"An unexpected {type(error).__name__} was raised{place}. Its text is withheld, since it may quote rows.",
+        f"Report this as a bug. {look}",
+    )
+
+
+def _masked(problem: Problem) -> Problem:
+    """An error may repeat what was typed."""
+    from airflow_rollback_provider.sql.masking import mask
+
+    return replace(problem, message=mask(problem.message))
+
+
+def _report_lost_output(failure: OSError, err: Page) -> None:
+    message = f"The command ran, but its output could not be written: {failure.strerror}."
+    err.problem(Problem(Code.BAD_FILE.value, message, "Send the output somewhere else."))

@@ -1,0 +1,262 @@
+"""The commands and their flags."""
+
+from __future__ import annotations
+
+import argparse
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, NoReturn
+
+from airflow_rollback_provider import __version__
+from airflow_rollback_provider.cli import values
+from airflow_rollback_provider.core.errors import Code, RollbackError
+from airflow_rollback_provider.core.plans import CONFLICT_MODES
+from airflow_rollback_provider.core.saga import State
+
+if TYPE_CHECKING:
+    from _typeshed import SupportsWrite
+
+DEFAULT_SAMPLE = 5
+DEFAULT_LIST = 50
+
+
+class Answered(Exception):
+    """`--help` or `--version` was given. `text` is all that there is to print."""
+
+    def __init__(self, text: str) -> None:
+        self.text = text
+
+
+class _Once(argparse.Action):
+    """Argparse would keep the last of two `--where`s, and drop the other without a word."""
+
+    def __call__(self, parser: Any, namespace: argparse.Namespace, value: Any, flag: str | None = None) -> None:
+        given = vars(namespace).setdefault("given", set())
+        if self.dest in given:
+            raise argparse.ArgumentError(self, "it can be given only once")
+        given.add(self.dest)
+        setattr(namespace, self.dest, value)
+
+
+class _Version(argparse.Action):
+    def __call__(self, parser: Any, namespace: argparse.Namespace, value: Any, flag: str | None = None) -> None:
+        raise Answered(f"airflow-rollback {__version__}\n")
+
+
+class Parser(argparse.ArgumentParser):
+    """Prints nothing and never exits."""
+
+    def __init__(self, **options: Any) -> None:
+        super().__init__(allow_abbrev=False, **options)
+        self.register("action", None, _Once)
+        self.register("type", None, values.filled)
+
+    def error(self, message: str) -> NoReturn:
+        raise RollbackError(Code.BAD_ARGUMENT, f"{message[:1].upper()}{message[1:]}.", f"See `{self.prog} --help`.")
+
+    def print_help(self, file: SupportsWrite[str] | None = None) -> None:
+        raise Answered(self.format_help())
+
+
+def parse(argv: Sequence[str], program: str) -> argparse.Namespace:
+    parser = build(program)
+    args, unknown = parser.parse_known_args(argv, argparse.Namespace(json=False, ledger=None))
+    if unknown:
+        # Only flags are named: a stray value may be a password.
+        flags = [word.partition("=")[0] for word in unknown if word.startswith("--")]
+        raise RollbackError(
+            Code.BAD_ARGUMENT,
+            f"`{args.command}` has no flag {', '.join(flags)}." if flags else f"`{args.command}` got too many values.",
+            f"Put quotes around a value that has spaces, and see `{program} {args.command} --help`.",
+        )
+    return args
+
+
+def build(program: str) -> Parser:
+    parser = Parser(prog=program, description="Run data changes that can be undone, undo them, and audit both.")
+    _common(parser)
+    parser.add_argument("--version", action=_Version, nargs=0, help="print the version")
+    commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
+    for name, summary, add_flags in (
+        ("run", "run SQL as a saga, with its undo saved", _run),
+        ("undo", "undo a saga, and keep other writers' data", _undo),
+        ("reapply", "take back a saga's undo, as a new saga", _reapply),
+        ("keep", "accept a held or partly undone saga as it stands", _keep),
+        ("list", "list sagas, newest first", _list),
+        ("show", "show what a saga did, and what can be done about it", _show),
+        ("audit", "print the ledger's receipts", _audit),
+        ("verify", "check the ledger's hash chain", _verify),
+        ("prune", "drop saved rows that are past their retention", _prune),
+        ("sweep", "send again the escalations that were not delivered", None),
+        ("doctor", "check the ledger, connections, privileges and routes", _doctor),
+        ("demo", "watch a backfill fail its check and be undone, in a throwaway Airflow", _demo),
+    ):
+        command = commands.add_parser(name, help=summary, description=f"{summary[0].upper()}{summary[1:]}.")
+        if add_flags:
+            add_flags(command)
+        _common(command)
+    return parser
+
+
+def _common(parser: Parser) -> None:
+    """With no defaults, so that a command does not reset what was given before its name."""
+    parser.add_argument("--json", action="store_true", default=argparse.SUPPRESS, help="print one JSON object")
+    parser.add_argument(
+        "--ledger",
+        metavar="URL",
+        default=argparse.SUPPRESS,
+        help="a SQLite file, sqlite:///path or postgresql://... (default: Airflow's [rollback] ledger_url)",
+    )
+
+
+def _saga(parser: Parser, **options: Any) -> None:
+    parser.add_argument("saga_id", metavar="SAGA_ID", help="its id, or the first 6 or more characters", **options)
+    _credentials(parser)
+
+
+def _credentials(parser: Parser) -> None:
+    parser.add_argument("--db", metavar="URL", help="the target, with the password that the ledger does not keep")
+
+
+def _sample(parser: Parser) -> None:
+    parser.add_argument(
+        "--sample",
+        nargs="?",
+        type=values.positive,
+        const=DEFAULT_SAMPLE,
+        metavar="N",
+        help=f"print N changed rows of each table ({DEFAULT_SAMPLE} by default), read from the target",
+    )
+
+
+def _lock_timeout(parser: Parser) -> None:
+    parser.add_argument(
+        "--lock-timeout", type=values.amount, metavar="SECONDS", help="the longest wait for a lock or a DuckDB file"
+    )
+
+
+def _volatile(parser: Parser) -> None:
+    parser.add_argument(
+        "--volatile",
+        type=values.names,
+        action="extend",
+        default=[],
+        metavar="A,B",
+        help="columns that triggers rewrite, which an undo does not compare",
+    )
+
+
+def _run(parser: Parser) -> None:
+    target = parser.add_mutually_exclusive_group(required=True)
+    target.add_argument("--db", metavar="URL", help="duckdb:///path or postgresql://...")
+    target.add_argument("--conn-id", metavar="ID", help="an Airflow connection")
+    change = parser.add_mutually_exclusive_group(required=True)
+    change.add_argument("--sql", metavar="TEXT", help="one or more statements")
+    change.add_argument("--file", metavar="F", help="a file of statements")
+    add = parser.add_argument
+    add("--undo-file", metavar="F", help="for migrations, which this release does not run")
+    add("--table", metavar="T", help="refuse any write outside this table")
+    add("--where", metavar="W", help="and outside these of its rows")
+    add("--key", type=values.names, metavar="A,B", help="the columns that identify a row (default: the primary key)")
+    _volatile(parser)
+    add("--suite", action="append", default=[], metavar="S.json", help="a Great Expectations suite; may be repeated")
+    add("--on-check-failure", choices=("escalate", "rollback"), help="hold the change (the default), or withdraw it")
+    add("--owner", metavar="NAME", help="who answers for it (default: the OS user)")
+    add("--domain", metavar="NAME", default="default", help="the team or tenant on its receipts")
+    add(
+        "--param",
+        type=values.assignment,
+        action="append",
+        default=[],
+        metavar="NAME=VALUE",
+        help="text for the placeholder :NAME in the SQL and in --where; may be repeated",
+    )
+    add("--max-rows", type=values.count, metavar="N", help="refuse a change of more rows than this")
+    _lock_timeout(parser)
+    add("--statement-timeout", type=values.amount, metavar="SECONDS", help="the longest that a statement may run")
+    add("--dry-run", action="store_true", help="run the change and its checks, and keep nothing")
+
+
+def _undo(parser: Parser) -> None:
+    _saga(parser)
+    add = parser.add_argument
+    add("--dry-run", action="store_true", help="show what the undo would do")
+    _sample(parser)
+    add(
+        "--on-conflict",
+        choices=CONFLICT_MODES,
+        default="stop",
+        help="change nothing (the default), undo only the clean rows, or overwrite the other writer's data",
+    )
+    add("--cascade", action="store_true", help="first undo the later sagas that built on it")
+    add("--yes", action="store_true", help="do not ask before overwrite or --cascade")
+    _volatile(parser)
+    add("--reason", metavar="TEXT", help="why, for the receipt")
+    _lock_timeout(parser)
+
+
+def _reapply(parser: Parser) -> None:
+    _saga(parser)
+    add = parser.add_argument
+    add(
+        "--on-conflict",
+        choices=("stop", "overwrite"),
+        default="stop",
+        help="change nothing (the default), or overwrite",
+    )
+    add("--yes", action="store_true", help="do not ask before overwrite")
+    _lock_timeout(parser)
+
+
+def _keep(parser: Parser) -> None:
+    _saga(parser)
+    parser.add_argument("--reason", metavar="TEXT", required=True, help="why, for the receipt")
+
+
+def _list(parser: Parser) -> None:
+    add = parser.add_argument
+    states = [*(state.value for state in State), "open"]
+    add("--state", choices=states, action="append", metavar="STATE", help=f"{', '.join(states)}; may be repeated")
+    add("--owner", metavar="NAME", help="only this owner's")
+    add("--domain", metavar="NAME", help="only this domain's")
+    add("--limit", type=values.positive, default=DEFAULT_LIST, metavar="N", help=f"at most N (default: {DEFAULT_LIST})")
+
+
+def _show(parser: Parser) -> None:
+    _saga(parser)
+    _sample(parser)
+    parser.add_argument("--merged", action="store_true", help="print rows where other writers' edits are kept")
+    parser.add_argument("--sql", action="store_true", help="print only the undo, as SQL to run by hand")
+    _lock_timeout(parser)
+
+
+def _audit(parser: Parser) -> None:
+    _saga(parser, nargs="?")
+    parser.add_argument("--limit", type=values.positive, metavar="N", help="only the last N")
+
+
+def _verify(parser: Parser) -> None:
+    add = parser.add_argument
+    add("--head", metavar="SEQ:HASH|FILE", help="a head exported earlier, which the chain must still hold")
+    add("--export-head", metavar="FILE", help="write the head to FILE if the chain is sound")
+    add("--seal", action="store_true", help="vouch, with the ledger's key, for entries written before it had one")
+
+
+def _prune(parser: Parser) -> None:
+    parser.add_argument("--older-than", type=values.amount, metavar="DAYS", help="in place of each saga's retention")
+    parser.add_argument("--dry-run", action="store_true", help="show what would be dropped")
+    _credentials(parser)
+    _lock_timeout(parser)
+
+
+def _doctor(parser: Parser) -> None:
+    add = parser.add_argument
+    add("--db", action="append", default=[], metavar="URL", help="a database to check (default: those in the ledger)")
+    add("--conn-id", action="append", default=[], metavar="ID", help="an Airflow connection to check")
+    add("--table", action="append", default=[], metavar="T", help="a table to check in each database")
+    _lock_timeout(parser)
+
+
+def _demo(parser: Parser) -> None:
+    parser.add_argument(
+        "--keep", metavar="DIR", help="build the Airflow home in this new or empty folder, and leave it"
+    )

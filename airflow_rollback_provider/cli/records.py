@@ -1,0 +1,99 @@
+"""Sagas and results as the data that `--json` prints."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import Any
+
+from airflow_rollback_provider.core.codec import dump
+from airflow_rollback_provider.core.plans import UndoOutcome, UndoPlan
+from airflow_rollback_provider.core.saga import Saga, StepState
+from airflow_rollback_provider.service.results import Result
+
+
+def of_result(result: Result) -> dict[str, Any]:
+    return {
+        "saga_id": result.saga_id,
+        "state": result.state,
+        "would_be": result.would_be,
+        "conflicts": result.conflicts,
+        "merged": merged(step.undo for step in result.steps),
+        "rows": sum(step.plan.rows for step in result.steps if step.plan),
+        "steps": [
+            {"name": step.name, "tables": _tables(step.plan), "undo_status": step.undo_status, "undo": _undo(step.undo)}
+            for step in result.steps
+        ],
+        "checks": result.checks,
+        "later": result.later,
+        "cascaded": [of_result(other) for other in result.cascaded],
+        "error": result.error,
+    }
+
+
+def summary(saga: Saga) -> dict[str, Any]:
+    plans = [step.plan for step in saga.applied if step.plan]
+    return {
+        "saga_id": saga.id,
+        "state": saga.state,
+        "conflicts": saga.conflicts,
+        "name": saga.spec.name,
+        "owner": saga.spec.owner,
+        "domain": saga.spec.domain,
+        "begun_at": saga.begun_at,
+        "expires_at": saga.expires_at if plans and not (saga.state.open or saga.pruned) else None,
+        "pruned": saga.pruned,
+        "tables": list(dict.fromkeys(table.label for plan in plans for table in plan.written)),
+        "rows": sum(plan.rows for plan in plans),
+    }
+
+
+def detail(saga: Saga) -> dict[str, Any]:
+    return summary(saga) | {
+        "merged": merged(outcome for step in saga.applied for _, outcome in step.undos),
+        "cause": saga.stop.cause if saga.stop else None,
+        "origin": saga.spec.origin,
+        "blocks": saga.spec.blocks,
+        "reapplies": saga.spec.reapplies,
+        "reapplied_by": list(saga.reapplied),
+        "steps": [_step(step) for step in saga.steps.values()],
+        "checks": saga.all_checks,
+    }
+
+
+def merged(outcomes: Iterable[UndoOutcome | None]) -> int:
+    return sum(table.merged for outcome in outcomes if outcome for table in outcome.tables)
+
+
+def _step(step: StepState) -> dict[str, Any]:
+    return {
+        "name": step.name,
+        "target": step.target,
+        "request": step.request,
+        "attribution": step.plan.attribution if step.plan else None,
+        "live": step.live,
+        "in_doubt": step.in_doubt,
+        "tables": _tables(step.plan),
+        "error": step.error,
+        "undo_status": step.undo_status,
+        "undo": _undo(step.last_undo),
+    }
+
+
+def _tables(plan: UndoPlan | None) -> list[dict[str, Any]]:
+    names = ("where", "key", "inserted", "updated", "deleted")
+    tables = plan.tables if plan else ()
+    return [{"table": table.label} | {name: getattr(table, name) for name in names} for table in tables]
+
+
+def _undo(outcome: UndoOutcome | None) -> dict[str, Any] | None:
+    if outcome is None:
+        return None
+    tables = [dump(table) for table in outcome.tables]
+    return {
+        "applied": outcome.applied,
+        "by_hand": outcome.by_hand,
+        "conflicts": outcome.conflicts,
+        "tables": [{"table": table.pop("label"), **table} for table in tables],
+        "notes": outcome.notes,
+        "error": outcome.problem,
+    }

@@ -1,0 +1,127 @@
+"""The parts of a saga, for people."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from datetime import UTC, datetime
+
+from airflow_rollback_provider.cli.page import Cell, Page, plural
+from airflow_rollback_provider.core.checks import CheckResult
+from airflow_rollback_provider.core.plans import REASONS, SampleRow
+from airflow_rollback_provider.core.saga import State
+from airflow_rollback_provider.service.results import StepReport
+
+WIDEST_VALUE = 120
+
+_COLOURS = {
+    State.COMMITTED: "green",
+    State.ROLLED_BACK: "cyan",
+    State.REFUSED: "yellow",
+    State.HELD: "bold red",
+    State.UNDO_INCOMPLETE: "bold red",
+}
+_REASONS = {reason.value: text for reason, text in REASONS.items()}
+_UNDO_COUNTS = ("removed", "reverted", "restored", "already", "merged", "overwritten")
+
+
+def state(value: State) -> tuple[str, str]:
+    return value.value, _COLOURS.get(value, "bold")
+
+
+def moment(time: datetime) -> str:
+    return time.astimezone(UTC).strftime("%Y-%m-%d %H:%M:%S")
+
+
+def writes(page: Page, steps: Sequence[StepReport]) -> None:
+    rows: list[list[Cell]] = [
+        [step.name, table.label, _one_line(table.where or "all rows"), table.inserted, table.updated, table.deleted]
+        for step in steps
+        if step.plan
+        for table in step.plan.written or step.plan.tables
+    ]
+    _by_step(page, steps, ["Table", "Slice", "Inserted", "Updated", "Deleted"], rows)
+
+
+def checks(page: Page, results: Sequence[CheckResult]) -> None:
+    if not results:
+        return
+    failed = [result for result in results if result.errored or not result.passed]
+    page.heading(f"{len(results) - len(failed):,} of {plural(len(results), 'check')} passed")
+    page.table(
+        ["Verdict", "Check", "Expected", "Observed"],
+        [[_verdict(result), result.name, result.expected, result.observed] for result in failed],
+        whole=["Verdict"],
+    )
+
+
+def undos(page: Page, steps: Sequence[StepReport]) -> None:
+    """Row counts, then conflicts by reason. Counts that are zero throughout are left out, but for the first three."""
+    tables = [(step.name, table) for step in reversed(steps) if step.undo for table in step.undo.tables]
+    shown = [*_UNDO_COUNTS[:3], *(name for name in _UNDO_COUNTS[3:] if any(getattr(t, name) for _, t in tables))]
+    rows: list[list[Cell]] = [
+        [name, table.label, *(getattr(table, count) for count in shown), sum(table.conflicts.values())]
+        for name, table in tables
+    ]
+    _by_step(page, steps, ["Table", *(name.capitalize() for name in shown), "Conflicts"], rows)
+    lines = [
+        f"{plural(number, 'conflict')} in {table.label} ({reason}): {_REASONS.get(reason, reason)}."
+        for _, table in tables
+        for reason, number in table.conflicts.items()
+        if number
+    ]
+    for step in reversed(steps):
+        if step.undo_status == "skipped":
+            lines.append(f"The undo of step {step.name} is skipped, since a later one does not finish.")
+        if step.undo and step.undo.by_hand:
+            lines.append(f"Step {step.name} was undone by hand.")
+        lines += step.undo.notes if step.undo else ()
+    if lines:
+        page.gap()
+    for line in lines:
+        page.say(line)
+
+
+def samples(page: Page, found: Mapping[str, Mapping[str, Sequence[SampleRow]]]) -> None:
+    tables = [(step, label, rows) for step, by_table in found.items() for label, rows in by_table.items() if rows]
+    if not tables:
+        page.heading("No rows to show")
+    for step, label, rows in tables:
+        page.heading(f"{plural(len(rows), 'row')} of {label}" + (f", from step {step}" if len(found) > 1 else ""))
+        for row in rows:
+            page.say((row.change, "bold"), f": {row.verdict}")
+            for name, cells in (("before", row.before), ("after", row.after), ("now", row.now)):
+                text = "the same as after" if name == "now" and cells and cells == row.after else _cells(cells)
+                page.say((name.ljust(8), "dim"), text, indent=2, hang=8)
+
+
+def _by_step(page: Page, steps: Sequence[StepReport], headers: list[str], rows: list[list[Cell]]) -> None:
+    """Each row starts with its step's name, which is shown only if there are several."""
+    if rows:
+        page.gap()
+        first = 0 if len(steps) > 1 else 1
+        page.table(["Step", *headers][first:], [row[first:] for row in rows])
+
+
+def _verdict(result: CheckResult) -> tuple[str, str]:
+    if result.errored:
+        return "error", "red"
+    return ("failed", "red") if result.blocks else (result.severity, "yellow")
+
+
+def _cells(cells: Mapping[str, str | None] | None) -> str:
+    if cells is None:
+        return "no row"
+    return ", ".join(f"{name}={_value(value)}" for name, value in cells.items())
+
+
+def _value(text: str | None) -> str:
+    if text is None:
+        return "NULL"
+    if len(text) > WIDEST_VALUE:
+        return f"{text[:WIDEST_VALUE]!r}..."
+    return repr(text) if text in {"", "NULL"} or text != text.strip() or "," in text else text
+
+
+def _one_line(sql: str) -> str:
+    text = " ".join(sql.split())
+    return text if len(text) <= 2 * WIDEST_VALUE else f"{text[: 2 * WIDEST_VALUE]}..."
