@@ -42,7 +42,7 @@ def expected(rule: Rule) -> str:
         text = f"{text}; {share} unexpected" if text else f"{share} unexpected"
     if arguments.get("row_condition"):
         text += ", in the rows that meet its row_condition"
-    return mask(text) or "to hold"
+    return mask(text) or ("the column" if rule.kind == "expect_column_to_exist" else "to hold")
 
 
 def _range(low: Any, high: Any, strict_low: Any = False, strict_high: Any = False) -> str:
@@ -92,7 +92,7 @@ def observed(rule: Rule, result: Mapping[str, Any], table: Table) -> str:
     if "other_table_name" in rule.arguments and isinstance(value, Mapping):
         return f"{counted(value['self'], 'row')}, against {figure(value['other'])}"
     if value is None:
-        return "no value"
+        return "no value, or NaN"
     if number := _number(value):
         rows = "_row_count_" in rule.kind or "unexpected_rows_query" in rule.arguments
         return counted(value, "row") if rows else number

@@ -121,7 +121,9 @@ def _modernised(arguments: dict[str, Any], fields: Mapping[str, Any]) -> dict[st
     dropped = {*_OUTPUT_ARGUMENTS, *(key for key in (*_RETIRED_ARGUMENTS, "profiler_config") if key not in fields)}
     unset = ("mostly", "row_condition", "condition_parser", "strict_min", "strict_max")
     return {
-        key: value for key, value in arguments.items() if key not in dropped and (value is not None or key not in unset)
+        key: value
+        for key, value in arguments.items()
+        if key not in dropped and (value not in (None, "") or key not in unset)
     }
 
 
