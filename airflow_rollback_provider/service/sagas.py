@@ -14,6 +14,7 @@ from airflow_rollback_provider.core.events import Action
 from airflow_rollback_provider.core.plans import CONFLICT_MODES, SampleRow
 from airflow_rollback_provider.core.saga import DEFAULT_RETENTION_DAYS, Saga, SagaSpec, State, check_retention
 from airflow_rollback_provider.service import retention
+from airflow_rollback_provider.service.escalation import Escalation, compose
 from airflow_rollback_provider.service.journal import new_id
 from airflow_rollback_provider.service.lifecycle import Lifecycle
 from airflow_rollback_provider.service.lineage import built_on
@@ -27,6 +28,8 @@ _INTERRUPTED = Problem(Code.TASK_FAILED.value, "The run was interrupted.", "Run 
 
 class SagaService(Lifecycle):
     retention_days: float = DEFAULT_RETENTION_DAYS
+    ledger_is_implied = False
+    """Whether a command finds this ledger without `--ledger`."""
 
     def run(
         self,
@@ -195,7 +198,7 @@ class SagaService(Lifecycle):
         """The later sagas, still in place, whose slices overlap this one's. Newest first."""
         return built_on(self.journal, self.saga(saga_id))
 
-    def scripts(self, saga_id: str) -> dict[str, str]:
+    def scripts(self, saga_id: str, limits: Limits | None = None) -> dict[str, str]:
         """What is left of the undo as SQL to run by hand, by file name: one file for each database."""
         saga = self.saga(saga_id)
         steps = [step for step in reversed(saga.live) if step.plan and step.plan.rows and step.target]
@@ -203,11 +206,20 @@ class SagaService(Lifecycle):
         files = {}
         for number, target_id in enumerate(targets, 1):
             here = [step for step in steps if step.target and step.target.id == target_id]
-            with self.targets.reopen(here[0]) as backend:
+            with self.targets.reopen(here[0], limits) as backend:
                 text = backend.script([self._undoer.request(saga, step, UndoOptions()) for step in here])
             suffix = f"-{number}" if len(targets) > 1 else ""
             files[f"undo-{saga.id}{suffix}.sql"] = f"-- The undo of saga {saga.id}.\n{text}"
         return files
+
+    def escalation(self, saga_id: str) -> Escalation:
+        """What its owner is told. It has no attachments if a target does not answer within seconds."""
+        saga = self.saga(saga_id)
+        try:
+            scripts = self.scripts(saga.id, Limits(lock_timeout=5))
+        except RollbackError:
+            scripts = {}
+        return compose(saga, scripts, None if self.ledger_is_implied else self.ledger.location, self.journal.hide)
 
     def sample(
         self, saga_id: str, limit: int = 5, *, merged_only: bool = False

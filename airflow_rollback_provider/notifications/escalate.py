@@ -1,0 +1,91 @@
+"""The failure callback that hands a saga's owner its undo."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+from airflow.sdk import BaseNotifier
+
+from airflow_rollback_provider.core.errors import Code, RollbackError
+from airflow_rollback_provider.core.events import Action
+from airflow_rollback_provider.core.saga import Saga, State
+from airflow_rollback_provider.operators.saga_run import SagaRun
+
+if TYPE_CHECKING:
+    from airflow.sdk import Context
+
+    from airflow_rollback_provider.task_group import SagaTaskGroup
+
+
+def notifiers_in(notify: Any) -> list[Any]:
+    """Notifiers and callables as a flat list, each once."""
+    if notify is None:
+        return []
+    if isinstance(notify, EscalateWithUndo):
+        return list(notify.notifiers)
+    if isinstance(notify, list | tuple):
+        return list({id(found): found for each in notify for found in notifiers_in(each)}.values())
+    if isinstance(notify, type) or not callable(notify):
+        raise RollbackError(
+            Code.BAD_ARGUMENT,
+            f"notify holds a {type(notify).__name__}, which is not a notifier.",
+            'Give notifiers, such as SmtpNotifier(to="dana@example.com"), or functions that take the context.',
+        )
+    return [notify]
+
+
+class EscalateWithUndo(BaseNotifier):
+    """Settles the sagas of a failed run, and tells each one's owner once on each route.
+
+    A `SagaTaskGroup` installs it on `settle`. As a DAG's `on_failure_callback` it also covers `dagrun_timeout`.
+
+    :param notify: notifiers or callables, in addition to each group's own.
+    """
+
+    def __init__(self, notify: Any = None) -> None:
+        super().__init__()
+        self.notifiers: Sequence[Any] = notifiers_in(notify)
+
+    def notify(self, context: Context) -> None:
+        for group in context["dag"].task_group_dict.values():
+            if getattr(group, "is_saga", False):
+                self._escalate(group, context)
+
+    def _escalate(self, group: SagaTaskGroup, context: Mapping[str, Any]) -> None:
+        # Only a DAG's callback has a reason. After any other task, the group's teardowns are still to come.
+        if "reason" not in context and context["ti"].task_id != group.settle.task_id:
+            return
+        run = SagaRun(group, context)
+        try:
+            saga = run.latest()
+            if saga is None or _is_a_rerun(saga, context):
+                return
+            if saga.state is State.RUNNING:
+                why = f"The run ended ({context.get('reason', 'settle failed')}) before the saga could commit."
+                run.client.settle(saga.id, RollbackError(Code.TASK_FAILED, why, "Read the run's logs.").problem)
+            run.escalate(saga.id, self.notifiers)
+        except RollbackError as error:
+            self.log.error("Saga %s could not be settled. %s", run.key, error)
+            self._without_ledger(run, error)
+
+    def _without_ledger(self, run: SagaRun, error: RollbackError) -> None:
+        """With no ledger there is no receipt, so this may be sent twice. Silence would be worse."""
+        from airflow_rollback_provider.notifications.courier import Courier
+        from airflow_rollback_provider.service.escalation import compose_blind
+        from airflow_rollback_provider.settings import read_settings
+
+        courier, owner = Courier(read_settings()), run.group.spec.owner
+        notifiers = notifiers_in([run.group.notifiers, self])
+        for route in courier.adopt(run.group, notifiers, run.context) or courier.default_routes(owner):
+            try:
+                courier.send(route, compose_blind(run.key, owner, error.problem))
+            except RollbackError as failure:
+                self.log.error("%s", failure)
+
+
+def _is_a_rerun(saga: Saga, context: Mapping[str, Any]) -> bool:
+    """A callback can come late, when someone has already cleared the run and the saga is running again."""
+    ended = getattr(context.get("dag_run" if "reason" in context else "ti"), "end_date", None)
+    started = max(event.time for event in saga.events if event.action in {Action.SAGA_BEGUN, Action.SAGA_RESUMED})
+    return saga.state is State.RUNNING and ended is not None and started > ended

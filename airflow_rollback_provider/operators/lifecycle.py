@@ -1,0 +1,193 @@
+"""The tasks that a `SagaTaskGroup` adds around its steps."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+from airflow.sdk import BaseOperator
+
+from airflow_rollback_provider.core.codec import dump
+from airflow_rollback_provider.core.errors import Code, RollbackError
+from airflow_rollback_provider.core.saga import Saga, SagaSpec, State
+from airflow_rollback_provider.operators.failures import AirflowFailException, AirflowSkipException, as_task
+from airflow_rollback_provider.operators.membership import is_step, saga_of
+from airflow_rollback_provider.operators.rendering import Renderer
+from airflow_rollback_provider.operators.saga_run import CLEAR_ALL, SagaRun, report, task_id_of
+
+if TYPE_CHECKING:
+    from airflow.sdk import Context
+
+    from airflow_rollback_provider.service.escalation_delivery import Route
+
+_FINISHED = ("success", "failed", "skipped", "upstream_failed")
+
+
+class _SagaTask(BaseOperator):
+    ui_color = "#eeeeee"
+
+    def execute(self, context: Context) -> Any:
+        return as_task(lambda: self.perform(SagaRun(saga_of(self), context), context))
+
+    def perform(self, run: SagaRun, context: Context) -> Any:
+        raise NotImplementedError
+
+
+class BeginOperator(_SagaTask):
+    """Begins the saga, or resumes a held one. Its XCom is the saga's id."""
+
+    def prepare_template(self) -> None:
+        """Airflow calls this once the DAG file has run: the last chance to see an edge or a task added late."""
+        saga_of(self).wire()
+
+    def perform(self, run: SagaRun, context: Context) -> str:
+        if committed := self._committed(run):
+            self.log.info("Saga %s has committed already.", committed.id)
+            return committed.id
+        routes = run.routes()
+        saga = run.client.begin(self._spec(run, routes))
+        self.log.info("Saga %s is running, in the ledger %s.", saga.id, run.client.ledger.location)
+        self._warn_of_silence(run, routes)
+        try:
+            self._validate_checks(run, context)
+        except RollbackError as error:
+            if not error.transient:
+                # No teardown runs after a failed setup.
+                run.client.settle(saga.id, error.problem)
+                run.escalate(saga.id)
+                raise
+        return saga.id
+
+    def _committed(self, run: SagaRun) -> Saga | None:
+        """Clearing any task of the group clears this one too. That alone must not begin a saga that cannot end well."""
+        last, group = run.latest(), run.group
+        commit_stays = run.states.get(group.commit.task_id) in _FINISHED
+        steps = {task.task_id for task in group.members if is_step(task)}
+        steps_stay = all(state in _FINISHED for name, state in run.states.items() if task_id_of(name) in steps)
+        if last and last.state is State.COMMITTED and (commit_stays or steps_stay):
+            return last
+        if last and commit_stays:
+            raise RollbackError(
+                Code.WRONG_STATE,
+                f"{group.commit.task_id} was not cleared, so a rerun could never commit. Saga {last.id} is left as is.",
+                CLEAR_ALL.format(self.task_id),
+            )
+        return None
+
+    def _spec(self, run: SagaRun, routes: list[Route]) -> SagaSpec:
+        group = run.group
+        origin = {
+            "dag_id": self.dag_id,
+            "run_id": run.run_id,
+            "steps": [task.task_id for task in group.members if is_step(task)],
+            "routes": dump(routes),
+        }
+        days = run.client.retention_days if group.retention_days is None else group.retention_days
+        return replace(group.spec, key=run.key, origin=origin, blocks=group.blocks(), retention_days=days)
+
+    def _warn_of_silence(self, run: SagaRun, routes: list[Route]) -> None:
+        from airflow_rollback_provider.service.escalation_delivery import NO_ROUTE
+
+        courier, owner = run.client.courier, run.group.spec.owner
+        problems = [courier.probe(route) for route in routes or courier.default_routes(owner)] or [NO_ROUTE]
+        for problem in filter(None, problems):
+            self.log.warning("If this saga fails, %s may not be told. %s", owner, problem)
+
+    def _validate_checks(self, run: SagaRun, context: Context) -> None:
+        from airflow_rollback_provider.backends import backend_for
+        from airflow_rollback_provider.core.changes import Target
+
+        renderer = Renderer(self, context)
+        used = [
+            getattr(task, "partial_kwargs", vars(task)).get("conn_id") for task in run.group.members if is_step(task)
+        ]
+        for check in run.group.checks:
+            conn_id = getattr(check, "conn_id", None) or next(iter(used), None)
+            templates = [conn_id, *(getattr(check, name) for name in getattr(check, "template_fields", ()))]
+            if conn_id and "xcom" not in repr(templates).lower():  # no step has pushed one yet
+                source = run.client.targets.resolve(Target(conn_id=renderer.value("conn_id", conn_id)))
+                run.client.validate(renderer.checks(check), backend_for(source.engine).dialect)
+
+
+class ApproveOperator(_SagaTask):
+    """Passes at once: no level that is supported asks for a person."""
+
+    def perform(self, run: SagaRun, context: Context) -> None:
+        self.log.info("Saga %s needs no approval.", run.saga().id)
+
+
+class CommitOperator(_SagaTask):
+    """Runs the group's checks, and commits if the ledger shows every step as passed. It carries the steps' outlets."""
+
+    def perform(self, run: SagaRun, context: Context) -> str:
+        saga, group = run.saga(), run.group
+        try:
+            if cause := run.cause():
+                raise RollbackError(Code(cause.code), cause.message, cause.fix)
+            run.require_in_place(task.task_id for task in group.members)
+            # A check that names no connection judges the saga's slices, and there may be none.
+            checks = [check for check in group.checks if saga.applied or getattr(check, "conn_id", None)]
+            run.client.commit(saga.id, Renderer(self, context).checks(checks))
+        except RollbackError as error:
+            if not error.transient:
+                run.client.stop(saga.id, error.problem)
+            raise
+        ran = {task_id_of(name) for name in run.named(["success"], group.outlets)}
+        fired = [outlet for task_id in ran for outlet in group.outlets[task_id]]
+        idle = [outlet for outlets in group.outlets.values() for outlet in outlets if outlet not in fired]
+        self.outlets = [outlet for outlet in self.outlets if outlet not in idle]
+        self.log.info("Saga %s has committed. To undo it: airflow-rollback undo %s", saga.id, saga.id)
+        return saga.id
+
+
+class UndoOperator(_SagaTask):
+    """Undoes one step, after every step that the ledger recorded later. Skipped when there is nothing to undo."""
+
+    ui_color = "#ffe9d6"
+
+    def __init__(self, *, step_id: str, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.step_id = step_id
+
+    def perform(self, run: SagaRun, context: Context) -> None:
+        saga = run.saga()
+        if saga.state is State.RUNNING:
+            saga = run.client.stop(saga.id, run.cause())
+        names = [step.name for step in saga.applied if task_id_of(step.name) == self.step_id]
+        if not names or saga.state is State.COMMITTED:
+            raise AirflowSkipException("There is nothing to undo.")
+        saga = run.client.unwind(saga.id, names[0])
+        steps = [saga.steps[name] for name in names]
+        if all(step.undone for step in steps):
+            self.log.info("%s is undone, and the restore is confirmed.", self.step_id)
+            return
+        for step in steps:
+            if step.live and step.last_undo:
+                left = step.last_undo.problem or f"{step.last_undo.conflicts:,} rows are in conflict."
+                raise AirflowFailException(f"The undo of {step.name} did not finish. {left}")
+        held = saga.stop is not None and saga.stop.hold
+        raise AirflowSkipException("The saga is held for its owner." if held else "A later step is not undone.")
+
+
+class SettleOperator(_SagaTask):
+    """Finishes what is left. Unless the saga committed, it tells the owner and fails the run."""
+
+    def perform(self, run: SagaRun, context: Context) -> str:
+        saga = run.saga()
+        if saga.state is State.RUNNING:
+            run.client.settle(saga.id, run.cause())
+            saga = run.saga()
+        if saga.state is not State.COMMITTED:
+            self.log.warning("%s", run.client.escalation(saga.id).text)
+            # Here, and not only in the failure callback, which Airflow kills after a few seconds.
+            run.escalate(saga.id)
+        self._retry_others(run, saga)
+        if saga.state is not State.COMMITTED:
+            raise AirflowFailException(f"Saga {saga.id} is {saga.state}. {saga.stop.cause if saga.stop else ''}")
+        return saga.id
+
+    def _retry_others(self, run: SagaRun, saga: Saga) -> None:
+        try:
+            report(run.client.retry_in_passing(saga.id))
+        except RollbackError as error:
+            self.log.warning("Earlier escalations were not retried. %s", error)

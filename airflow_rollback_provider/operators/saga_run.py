@@ -1,0 +1,121 @@
+"""One group in one DAG run: its saga in the ledger, and what Airflow says of its tasks."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Iterable, Mapping, Sequence
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+from airflow_rollback_provider.core.errors import Code, Problem, RollbackError
+from airflow_rollback_provider.core.saga import Saga, State
+from airflow_rollback_provider.operators.membership import is_check, is_step
+
+if TYPE_CHECKING:
+    from airflow_rollback_provider.client import RollbackClient
+    from airflow_rollback_provider.service.escalation_delivery import Delivery, Route
+    from airflow_rollback_provider.task_group import SagaTaskGroup
+
+log = logging.getLogger(__name__)
+
+CLEAR_ALL = "Clear {} with Downstream, so that the whole saga runs again."
+
+
+def step_name(task_id: str, map_index: int | None) -> str:
+    return task_id if map_index is None or map_index < 0 else f"{task_id}[{map_index}]"
+
+
+def task_id_of(name: str) -> str:
+    return name.partition("[")[0]
+
+
+class SagaRun:
+    def __init__(self, group: SagaTaskGroup, context: Mapping[str, Any]) -> None:
+        self.group = group
+        self.context = context
+        self.run_id: str = context["run_id"]
+        self.key = f"{group.dag.dag_id}/{self.run_id}/{group.group_id}"
+
+    @cached_property
+    def client(self) -> RollbackClient:
+        from airflow_rollback_provider.client import RollbackClient
+
+        user = getattr(self.context.get("dag_run"), "triggering_user_name", None)
+        return RollbackClient(actor=user or "airflow", tool="airflow", progress=log.info)
+
+    def latest(self) -> Saga | None:
+        return next(self.client.sagas(self.key), None)
+
+    def saga(self) -> Saga:
+        if saga := self.latest():
+            return saga
+        raise RollbackError(
+            Code.NO_SAGA,
+            f"The ledger {self.client.ledger.location} has no saga for {self.key}.",
+            f"Let {self.group.begin.task_id} run; marking it does not begin one. All workers need the same ledger.",
+        )
+
+    @cached_property
+    def states(self) -> dict[str, str | None]:
+        """Airflow's state for the user's tasks and `commit`, by step name."""
+        tasks = [*self.group.members, self.group.commit]
+        mapped = [task.task_id for task in tasks if task.is_mapped or task.get_closest_mapped_task_group()]
+        states = self._ask([task.task_id for task in tasks if task.task_id not in mapped])
+        # Airflow calls index 1 of `load` "load_1", as it would a task of that name, so each is asked for alone.
+        for task_id in mapped:
+            for name, state in self._ask([task_id]).items():
+                states[step_name(task_id, None if name == task_id else int(name.rpartition("_")[2]))] = state
+        return states
+
+    def named(self, states: Iterable[str | None], task_ids: Iterable[str]) -> list[str]:
+        wanted, among = set(states), set(task_ids)
+        return [name for name, state in self.states.items() if state in wanted and task_id_of(name) in among]
+
+    def cause(self) -> Problem | None:
+        """The failure that Airflow has seen. The ledger knows more only of a step that reported its own."""
+        members = self.group.members
+        if failed := self.named(["failed"], (task.task_id for task in members if is_check(task))):
+            return Problem(Code.CHECK_FAILED.value, f"The check {', '.join(failed)} failed.", "Read its log.")
+        if failed := self.named(["failed"], (task.task_id for task in members)):
+            return Problem(Code.TASK_FAILED.value, f"The task {', '.join(failed)} failed.", "Read its log.")
+        return None
+
+    def require_in_place(self, task_ids: Iterable[str]) -> None:
+        """Raise unless the ledger bears out each of these steps that Airflow shows as successful."""
+        steps = {task.task_id for task in self.group.members if is_step(task)}
+        green = self.named(["success"], steps.intersection(task_ids))
+        sagas = list(self.client.sagas(self.key)) if green else []
+        for name in green:
+            saga = next((saga for saga in sagas if name in saga.steps), None)
+            step = saga.steps[name] if saga else None
+            accepted = saga and saga.state in {State.COMMITTED, State.KEPT}
+            if step and ((accepted and step.live) or (saga is sagas[0] and step.passed)):
+                continue
+            undone = saga and step and step.undos
+            why = f"saga {saga.id} has undone it" if saga and undone else "it has not passed; marking does not pass it"
+            raise RollbackError(
+                Code.WRONG_STATE,
+                f"Airflow shows {name} as successful, but {why}.",
+                CLEAR_ALL.format(self.group.begin.task_id),
+            )
+
+    def routes(self, more: Sequence[Any] = ()) -> list[Route]:
+        """The group's own. With none, the default route applies."""
+        own = self.group.notifiers
+        notifiers = [*own, *(notifier for notifier in more if not any(notifier is known for known in own))]
+        return self.client.courier.adopt(self.group, notifiers, self.context)
+
+    def escalate(self, saga_id: str, more: Sequence[Any] = ()) -> None:
+        report(self.client.escalate(saga_id, self.routes(more), retry=False))
+
+    def _ask(self, task_ids: list[str]) -> dict[str, str | None]:
+        found = self.context["ti"].get_task_states(self.group.dag.dag_id, task_ids=task_ids, run_ids=[self.run_id])
+        return dict(found.get(self.run_id, {}))
+
+
+def report(deliveries: Iterable[Delivery]) -> None:
+    for delivery in deliveries:
+        if delivery.problem:
+            log.warning("The escalation of saga %s is kept for a retry. %s", delivery.saga_id, delivery.problem)
+        else:
+            log.info("The owner of saga %s was told by %s.", delivery.saga_id, delivery.route)

@@ -1,0 +1,145 @@
+"""What every step of a saga shares."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING, Any, ClassVar
+
+from airflow.sdk import BaseOperator
+
+from airflow_rollback_provider.core.changes import Backfill, Limits, Parameters, Slice, SqlChange, Step, Target
+from airflow_rollback_provider.core.checks import Check
+from airflow_rollback_provider.core.errors import Code, RollbackError
+from airflow_rollback_provider.core.saga import Saga, State
+from airflow_rollback_provider.operators.failures import as_task
+from airflow_rollback_provider.operators.membership import enclosing_saga, saga_of
+from airflow_rollback_provider.operators.rendering import Renderer, as_tuple
+from airflow_rollback_provider.operators.saga_run import SagaRun, step_name
+
+if TYPE_CHECKING:
+    import jinja2
+    from airflow.sdk import Context
+
+
+class StepOperator(BaseOperator):
+    """A change that commits together with its undo. Its XCom holds the saga's id and row counts.
+
+    :param writes: slices that it may write. A write outside them is refused.
+    :param parameters: values for the placeholders in its SQL.
+    :param checks: judge its rows once they are written.
+    :param pre_checks: must pass before it writes.
+    :param max_rows: a change of more rows is refused.
+    :param lock_timeout: seconds to wait for each lock.
+    :param statement_timeout: seconds for which a statement may run.
+    """
+
+    is_saga_step: ClassVar[bool] = True
+    template_fields: Sequence[str] = ("conn_id", "writes", "parameters")
+    ui_color = "#d7ecff"
+
+    def __init__(
+        self,
+        *,
+        conn_id: str,
+        writes: Sequence[Slice] | Slice = (),
+        parameters: Parameters = None,
+        checks: Sequence[Check] | Check = (),
+        pre_checks: Sequence[Check] | Check = (),
+        max_rows: int | None = None,
+        lock_timeout: float | None = None,
+        statement_timeout: float | None = None,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(**kwargs)
+        self.conn_id = conn_id
+        self.writes = writes
+        self.parameters = parameters
+        self.checks = checks
+        self.pre_checks = pre_checks
+        self.limits = Limits(max_rows, lock_timeout, statement_timeout)
+        self._unrendered: RollbackError | None = None
+        if self.get_dag() is not None:
+            saga_of(self)
+
+    def change(self) -> SqlChange | Backfill:
+        """What the step does, from its rendered fields."""
+        raise NotImplementedError
+
+    def slices(self) -> tuple[Slice, ...]:
+        if not all(isinstance(each, Slice) for each in as_tuple(self.writes)):
+            raise RollbackError(
+                Code.BAD_ARGUMENT, f"The writes of {self.task_id} are not slices.", "Give [Slice(table, where), ...]."
+            )
+        return as_tuple(self.writes)
+
+    def execute(self, context: Context) -> dict[str, Any]:
+        return as_task(lambda: self._run(context))
+
+    def set_upstream(self, task_or_task_list: Any, edge_modifier: Any = None) -> None:
+        super().set_upstream(task_or_task_list, edge_modifier)
+        if group := enclosing_saga(self):
+            group.guard_border()
+
+    def set_downstream(self, task_or_task_list: Any, edge_modifier: Any = None) -> None:
+        super().set_downstream(task_or_task_list, edge_modifier)
+        if group := enclosing_saga(self):
+            group.guard_border()
+
+    def update_relative(self, other: Any, upstream: bool = True, edge_modifier: Any = None) -> None:
+        """Airflow calls this when the other side draws the edge, and before the edge exists."""
+        super().update_relative(other, upstream, edge_modifier)
+        if group := enclosing_saga(self):
+            group.cross_border(other.leaves if upstream else other.roots, upstream=upstream)
+
+    def _do_render_template_fields(
+        self,
+        parent: Any,
+        template_fields: Iterable[str],
+        context: Context,
+        jinja_env: jinja2.Environment,
+        seen_oids: set[int],
+    ) -> None:
+        """The one hook that mapped tasks go through too. A failure waits for `execute`, where the ledger hears it."""
+        if parent is not self:
+            super()._do_render_template_fields(parent, template_fields, context, jinja_env, seen_oids)
+            return
+        renderer = Renderer(self, context, jinja_env, seen_oids)
+        try:
+            for name in template_fields:
+                setattr(self, name, renderer.value(name, getattr(self, name)))
+        except RollbackError as error:
+            self._unrendered = error
+
+    def _run(self, context: Context) -> dict[str, Any]:
+        run = SagaRun(saga_of(self), context)
+        saga = run.saga()
+        name = step_name(self.task_id, context["ti"].map_index)
+        try:
+            self._require_open(saga)
+            run.require_in_place(self.get_flat_relative_ids(upstream=True))
+            if self._unrendered:
+                raise self._unrendered
+            renderer = Renderer(self, context)
+            checks, pre_checks = renderer.checks(self.checks), renderer.checks(self.pre_checks)
+            step = Step(name, Target(conn_id=self.conn_id), self.change(), checks, pre_checks, self.limits)
+        except RollbackError as error:
+            run.client.fail_step(saga.id, name, error)
+            raise
+        state = run.client.run_step(saga.id, step)
+        tables = state.plan.tables if state.plan else ()
+        for table in tables:
+            counts = f"{table.inserted:,} inserted, {table.updated:,} updated, {table.deleted:,} deleted"
+            self.log.info("%s: %s, in saga %s.", table.label, counts, saga.id)
+        for result in state.checks:
+            say = self.log.info if result.passed else self.log.warning
+            say("Check %s: expected %s; observed %s.", result.name, result.expected, result.observed)
+        totals = {kind: sum(getattr(table, kind) for table in tables) for kind in ("inserted", "updated", "deleted")}
+        return {"saga_id": saga.id, **totals}
+
+    def _require_open(self, saga: Saga) -> None:
+        if saga.state is State.COMMITTED:
+            raise RollbackError(
+                Code.WRONG_STATE,
+                f"Saga {saga.id} has committed, and {self.task_id} was cleared alone, so nothing would check a rerun.",
+                f"Clear {self.task_id} with Downstream.",
+            )

@@ -1,0 +1,216 @@
+"""The message that tells an owner how a saga ended, and how to undo it. It holds no row value."""
+
+from __future__ import annotations
+
+import shlex
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+
+from airflow_rollback_provider import sql
+from airflow_rollback_provider.core.errors import Code, Problem
+from airflow_rollback_provider.core.plans import REASONS, Reason, TablePlan, UndoOutcome
+from airflow_rollback_provider.core.saga import Saga, State, StepState
+
+MOST_LINES = 25
+LONGEST_LINE = 600
+
+_HEADLINES = {
+    State.HELD: "BAD DATA IS LIVE. The change is in place, and waits for your decision.",
+    State.UNDO_INCOMPLETE: "BAD DATA IS LIVE. The undo did not finish, and waits for your decision.",
+    State.ROLLED_BACK: "No bad data is live. The change was rolled back, and the restore is confirmed.",
+    State.REFUSED: "No bad data is live. The change was refused, and nothing was written.",
+    State.COMPENSATED: "Bad data may be live. Every undo ran, but the restore is not confirmed.",
+    State.COMMITTED: "The change is live. It passed its checks, and is committed.",
+    State.KEPT: "The change is live. A person accepted it as it stands.",
+}
+_IN_DOUBT = "BAD DATA MAY BE LIVE. It is not known whether a step committed."
+_UNSETTLED = "Unchecked data may be live. The saga has not ended."
+
+
+@dataclass(frozen=True)
+class Escalation:
+    """Plain text, which each channel escapes for itself.
+
+    :param attachments: the undo as SQL, by file name.
+    :param command: what undoes the saga, quoted for a shell; empty when nothing is left to undo.
+    """
+
+    saga_id: str
+    owner: str
+    state: str
+    subject: str
+    text: str
+    attachments: dict[str, str] = field(default_factory=dict)
+    command: str = ""
+
+    def __str__(self) -> str:
+        return self.text
+
+
+def compose(saga: Saga, scripts: Mapping[str, str], ledger: str | None, hide: Callable[[str], str]) -> Escalation:
+    """`ledger` is what the commands pass as `--ledger`, if they need to."""
+
+    def clean(line: str) -> str:
+        """One line, so that nothing a user typed can pass for a part of the message."""
+        text = " ".join("".join(c if c.isprintable() else " " for c in hide(sql.mask(line))).split())
+        return text if len(text) <= LONGEST_LINE else text[: LONGEST_LINE - 3] + "..."
+
+    def command(verb: str, *options: str) -> str:
+        return shlex.join(["airflow-rollback", verb, saga.id, *options, *(["--ledger", ledger] if ledger else [])])
+
+    def section(title: str, lines: Iterable[str]) -> list[str]:
+        shown = [f"  - {clean(line)}" for line in _capped(list(lines))]
+        return ["", f"{title}:", *shown] if shown else []
+
+    headline = _IN_DOUBT if saga.in_doubt else _HEADLINES.get(saga.state, _UNSETTLED)
+    undoable = bool(saga.live or saga.in_doubt) and not saga.pruned
+    lines = [headline, *map(clean, [*_capped(list(_tables(saga))), *_facts(saga)])]
+    lines += section("Failing checks", _failing_checks(saga))
+    lines += section("Action log", _actions(saga))
+    if undoable:
+        lines += ["", "To undo it, keeping other writers' data:", f"  {command('undo')}"]
+        lines += _advice(saga, list(scripts), command)
+    else:
+        lines += ["", "Nothing is left to undo. For the whole record:", f"  {command('show')}"]
+    tables = ", ".join(dict.fromkeys(plan.label for step in saga.applied if step.plan for plan in step.plan.written))
+    name = "/".join(filter(None, [saga.spec.origin.get("dag_id"), saga.spec.name]))
+    subject = f"{headline.partition('.')[0]}: {name or 'saga'} is {saga.state} ({saga.id})"
+    return Escalation(
+        saga.id,
+        saga.spec.owner,
+        saga.state.value,
+        clean(f"{subject}, {tables}" if tables else subject)[:200],
+        "\n".join(lines),
+        dict(scripts),
+        command("undo") if undoable else "",
+    )
+
+
+def compose_blind(key: str, owner: str, problem: Problem) -> Escalation:
+    """All that can be said when the ledger cannot be used."""
+    lines = [
+        "BAD DATA MAY BE LIVE. A saga's run failed, and the saga could not be settled.",
+        f"Run: {key}",
+        f"Owner: {owner}",
+        f"Cause: {problem}",
+        "",
+        "Once that is mended, this shows the saga and its state:",
+        "  airflow-rollback list",
+    ]
+    return Escalation("", owner, "unknown", f"BAD DATA MAY BE LIVE: {key} could not be settled", "\n".join(lines))
+
+
+def _capped(lines: list[str]) -> list[str]:
+    return lines if len(lines) <= MOST_LINES else [*lines[:MOST_LINES], f"and {len(lines) - MOST_LINES:,} more"]
+
+
+def _tables(saga: Saga) -> Iterator[str]:
+    for step in saga.steps.values():
+        plan = step.plan or next((plan for _, plan in reversed(step.prepared.values())), None)
+        if plan is None:
+            change = step.request.get("change", {})
+            for wanted in filter(None, [change.get("into"), *change.get("writes", ())]):
+                yield f"Table: {wanted['table']}, {_slice(wanted['where'])}: no rows changed"
+            continue
+        fate = " (in doubt)" if step.in_doubt else " (undone)" if step.undone else " (partly undone)" * bool(step.undos)
+        for table in plan.written or plan.tables[:1]:
+            yield f"Table: {table.label}, {_slice(table.where)}: {_counts([table])}{fate}"
+
+
+def _slice(where: str | None) -> str:
+    return f"where {where if len(where) <= 300 else where[:297] + '...'}" if where else "the whole table"
+
+
+def _counts(tables: Iterable[TablePlan]) -> str:
+    plans = list(tables)
+    kinds = ("inserted", "updated", "deleted")
+    return "rows: " + ", ".join(f"{sum(getattr(plan, kind) for plan in plans):,} {kind}" for kind in kinds)
+
+
+def _facts(saga: Saga) -> Iterator[str]:
+    blocked = () if saga.state is State.COMMITTED else saga.spec.blocks
+    yield f"Blocked: {', '.join(blocked) or 'nothing'}"
+    expiry = f"{saga.expires_at:%Y-%m-%d %H:%M} UTC"
+    if saga.pruned:
+        yield "Undo expires: it has expired."
+    elif saga.live and saga.state.open:
+        days = f"{saga.spec.retention_days:g}"
+        yield f"Undo expires: not before {expiry}. It stays while the saga is open, and {days} days after a keep."
+    elif saga.live:
+        yield f"Undo expires: {expiry}"
+    origin = saga.spec.origin
+    where = f", DAG {origin['dag_id']}, run {origin.get('run_id')}" if "dag_id" in origin else ""
+    yield f"Saga: {saga.id} ({saga.state}), {saga.spec.name or 'unnamed'}{where}"
+    yield f"Owner: {saga.spec.owner}, domain {saga.spec.domain}"
+    if saga.stop and not (saga.stop.cause.code == Code.CHECK_FAILED and any(r.blocks for r in saga.all_checks)):
+        yield f"Cause: {saga.stop.cause}"
+
+
+def _failing_checks(saga: Saga) -> Iterator[str]:
+    for result in sorted(saga.all_checks, key=lambda result: not result.blocks):
+        if not result.passed or result.errored:
+            note = "" if result.blocks else f" ({result.severity} only)"
+            yield f"{result.name}: expected {result.expected}; observed {result.observed}{note}"
+
+
+def _actions(saga: Saga) -> Iterator[str]:
+    for step in saga.steps.values():
+        yield f"{step.name}: {_step_action(step)}"
+    for name in saga.spec.origin.get("steps", ()):
+        if not any(known == name or known.startswith(f"{name}[") for known in saga.steps):
+            yield f"{name}: changed nothing in this saga"
+    if saga.checks:
+        yield f"the group's checks: {'failed' if any(result.blocks for result in saga.checks) else 'passed'}"
+    for step in reversed(saga.applied):
+        yield f"undo of {step.name}: {_undo_action(saga, step)}"
+
+
+def _step_action(step: StepState) -> str:
+    if step.plan:
+        failed = sum(result.blocks for result in step.checks)
+        verdict = f"; {failed} of {len(step.checks)} checks failed" if failed else ""
+        verdict = verdict or ("; its checks did not run" if not step.checked else "; checks passed" * bool(step.checks))
+        return f"ran ({_counts(step.plan.tables)}){verdict}"
+    if step.withdrawn:
+        return "ran, failed its checks, and was taken back before anyone could see its rows"
+    if step.in_doubt:
+        return "reached its commit, and the outcome is not known"
+    return f"failed, and changed nothing: {step.error}" if step.error else "started, and changed nothing"
+
+
+def _undo_action(saga: Saga, step: StepState) -> str:
+    outcome = step.last_undo
+    if step.undo_status == "skipped":
+        return "skipped, because the undo of a later step did not finish"
+    if outcome is None:
+        return "skipped, because the saga is held for its owner" if saga.state is State.HELD else "not run"
+    if outcome.by_hand:
+        return "ran by hand"
+    if not outcome.applied:
+        return f"failed, and changed nothing: {_conflicts(outcome) or outcome.problem}"
+    kinds = ("removed", "reverted", "restored")
+    done = ", ".join(f"{sum(getattr(table, kind) for table in outcome.tables):,} {kind}" for kind in kinds)
+    return f"ran (rows: {done}); {_conflicts(outcome) or 'confirmed'}"
+
+
+def _conflicts(outcome: UndoOutcome) -> str:
+    return "; ".join(
+        f"{rows:,} in conflict in {table.label} ({REASONS[Reason(reason)]})"
+        for table in outcome.tables
+        for reason, rows in table.conflicts.items()
+        if rows
+    )
+
+
+def _advice(saga: Saga, files: list[str], command: Callable[..., str]) -> Iterator[str]:
+    if any(step.target and not step.target.conn_id and "://" in step.target.location for step in saga.live):
+        yield "The ledger keeps no password. If the database needs one, add --db URL."
+    if saga.conflicts:
+        yield "Conflicts stop it. Add --dry-run to see them, then --on-conflict skip or overwrite."
+    if saga.state.needs_person:
+        yield from ["To accept it as it stands:", f"  {command('keep', '--reason', 'WHY')}"]
+    if files:
+        yield f"The same undo as SQL, to run by hand: {', '.join(files)}. If it is not attached, print it with:"
+    else:
+        yield "For the same undo as SQL, to run by hand:"
+    yield f"  {command('show', '--sql')}"

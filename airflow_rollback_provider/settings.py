@@ -1,0 +1,114 @@
+"""The `[rollback]` section, read by Airflow's rules but without importing Airflow, which takes seconds."""
+
+from __future__ import annotations
+
+import configparser
+import math
+import os
+import shlex
+import subprocess
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from airflow_rollback_provider.core.errors import Code, RollbackError
+from airflow_rollback_provider.core.saga import DEFAULT_RETENTION_DAYS, check_retention
+from airflow_rollback_provider.provider_info import OPTIONS
+
+SECTION = "rollback"
+LEDGER_CONN_ID = "rollback_default"
+
+
+@dataclass(frozen=True)
+class Settings:
+    ledger_url: str = field(repr=False)
+    ledger_key: str = field(repr=False)
+    retention_days: float
+    lock_timeout: float | None
+    notify_email: str
+    notify_smtp_conn_id: str
+    notify_slack_webhook_conn_id: str
+    notify: str
+
+
+def airflow_home() -> Path:
+    return Path(_expanded(os.environ.get("AIRFLOW_HOME") or "~/airflow")).absolute()
+
+
+def config_file() -> Path:
+    return Path(_expanded(os.environ.get("AIRFLOW_CONFIG", "")) or airflow_home() / "airflow.cfg")
+
+
+def may_have_connection(conn_id: str) -> bool:
+    """False where Airflow has never been set up, so that asking it would only create its home."""
+    stores = (f"AIRFLOW_CONN_{conn_id.upper()}", "AIRFLOW__DATABASE__SQL_ALCHEMY_CONN", "AIRFLOW__SECRETS__BACKEND")
+    files = (config_file(), airflow_home() / "airflow.db")
+    return any(name.startswith(stores) for name in os.environ) or any(map(os.path.exists, files))
+
+
+def read_settings() -> Settings:
+    parser = configparser.ConfigParser(strict=False)
+    try:
+        parser.read(config_file(), encoding="utf-8")
+        values = {name: _option(parser, name) for name in OPTIONS}
+    except (configparser.Error, UnicodeDecodeError) as error:
+        # The parser's message quotes the line, which may hold a password.
+        raise RollbackError(
+            Code.BAD_FILE,
+            f"{config_file()} cannot be read ({type(error).__name__}).",
+            "Mend the file. A % in a value is written %%.",
+        ) from None
+    days, timeout = (_number(name, values.pop(name)) for name in ("retention_days", "lock_timeout"))
+    days = DEFAULT_RETENTION_DAYS if days is None else days
+    check_retention(days)
+    return Settings(retention_days=days, lock_timeout=timeout, **values)
+
+
+def _option(parser: configparser.ConfigParser, name: str) -> str:
+    forms: dict[str, Callable[[str], str]] = {name: _expanded}
+    if OPTIONS[name]["sensitive"]:
+        forms |= {f"{name}_cmd": _output_of, f"{name}_secret": _secret}
+    for key, resolve in forms.items():
+        if (text := os.environ.get(f"AIRFLOW__{SECTION}__{key}".upper())) is not None:
+            return resolve(text).strip()
+    # Airflow writes every option into a new airflow.cfg, so an empty one there is not set.
+    for key, resolve in forms.items():
+        if text := parser.get(SECTION, key, fallback=""):
+            return resolve(text).strip()
+    return str(OPTIONS[name]["default"])
+
+
+def _expanded(text: str) -> str:
+    return os.path.expanduser(os.path.expandvars(text))  # noqa: PTH111 (a Path would fold the slashes of a URL)
+
+
+def _output_of(command: str) -> str:
+    try:
+        return subprocess.run(shlex.split(command), capture_output=True, text=True, check=True).stdout
+    except (OSError, ValueError, IndexError, subprocess.CalledProcessError):
+        raise RollbackError(
+            Code.BAD_ARGUMENT, f"The command of a _cmd option in [{SECTION}] failed.", "Run it by hand to see why."
+        ) from None
+
+
+def _secret(path: str) -> str:
+    from airflow.configuration import get_custom_secret_backend
+
+    backend = get_custom_secret_backend()
+    if not (value := backend.get_config(path) if backend else None):
+        raise RollbackError(
+            Code.BAD_ARGUMENT,
+            f"The secrets backend has no value under {path!r}, which a _secret option in [{SECTION}] names.",
+            "Store it there, and set [secrets] backend.",
+        )
+    return str(value)
+
+
+def _number(name: str, text: str) -> float | None:
+    try:
+        number = float(text) if text else None
+    except ValueError:
+        number = math.nan
+    if number is not None and not 0 <= number < math.inf:
+        raise RollbackError(Code.BAD_ARGUMENT, f"[{SECTION}] {name} cannot be {text!r}.", "Give a number, 0 or more.")
+    return number
