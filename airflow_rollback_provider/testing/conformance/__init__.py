@@ -1,0 +1,60 @@
+"""The cases that every back end passes.
+
+Subclass `Conformance`, add the class of each capability that the engine has, and supply the fixture `harness`::
+
+    class TestMyEngine(Conformance, ConstraintCases):
+        @pytest.fixture
+        def harness(self):
+            return MyHarness(url_of_an_empty_database)
+
+Cases judge by the rows in the tables, read through the harness.
+"""
+
+from __future__ import annotations
+
+from airflow_rollback_provider.testing.conformance.backfills import BackfillCases
+from airflow_rollback_provider.testing.conformance.by_hand import ByHandCases
+from airflow_rollback_provider.testing.conformance.checks import CheckCases
+from airflow_rollback_provider.testing.conformance.concurrency import ConcurrentCases
+from airflow_rollback_provider.testing.conformance.constraints import CascadingKeyCases, ConstraintCases
+from airflow_rollback_provider.testing.conformance.guards import GuardCases
+from airflow_rollback_provider.testing.conformance.history import HistoryCases
+from airflow_rollback_provider.testing.conformance.keyless import KeylessCases
+from airflow_rollback_provider.testing.conformance.privacy import PrivacyCases
+from airflow_rollback_provider.testing.conformance.properties import PropertyCases
+from airflow_rollback_provider.testing.conformance.retries import RetryCases
+from airflow_rollback_provider.testing.conformance.saved_rows import SavedRowCases
+from airflow_rollback_provider.testing.conformance.three_way import ThreeWayCases
+from airflow_rollback_provider.testing.conformance.triggers import RowTriggerCases
+from airflow_rollback_provider.testing.conformance.undoing import UndoCases
+from airflow_rollback_provider.testing.harness import Harness
+
+__all__ = [
+    "CascadingKeyCases",
+    "ConcurrentCases",
+    "Conformance",
+    "ConstraintCases",
+    "PropertyCases",
+    "RowTriggerCases",
+]
+
+
+class Conformance(
+    UndoCases,
+    ThreeWayCases,
+    KeylessCases,
+    ByHandCases,
+    HistoryCases,
+    SavedRowCases,
+    BackfillCases,
+    GuardCases,
+    CheckCases,
+    RetryCases,
+    PrivacyCases,
+    PropertyCases,
+):
+    def test_each_declared_capability_has_its_cases(self, harness: Harness) -> None:
+        declared = harness.capabilities
+        assert isinstance(self, RowTriggerCases) == declared.row_triggers
+        assert isinstance(self, CascadingKeyCases) == declared.cascading_keys
+        assert isinstance(self, ConcurrentCases) == declared.concurrent_processes

@@ -1,0 +1,42 @@
+"""Fixtures that give a harness for each engine."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import pytest
+
+from airflow_rollback_provider.core.names import quote
+from airflow_rollback_provider.testing.duckdb_harness import DuckDBHarness
+from airflow_rollback_provider.testing.postgres_harness import PostgresHarness
+from tests.support.postgres import PostgresServer
+
+
+def harness_at(server: PostgresServer, url: str) -> PostgresHarness:
+    @contextmanager
+    def new_database() -> Iterator[str]:
+        with server.database() as database:
+            yield database.url
+
+    return PostgresHarness(url, server.bindir / "psql", new_database)
+
+
+@pytest.fixture(scope="session")
+def reused_postgres(postgres_server: PostgresServer) -> Iterator[PostgresHarness]:
+    with postgres_server.database() as database:
+        yield harness_at(postgres_server, database.url)
+
+
+@pytest.fixture
+def postgres_harness(reused_postgres: PostgresHarness) -> PostgresHarness:
+    """Emptying a database takes a tenth of the time that making one does."""
+    schemas = reused_postgres.query("SELECT nspname FROM pg_namespace WHERE nspname !~ '^(pg_|information_schema$)'")
+    reused_postgres.execute(*(f"DROP SCHEMA {quote(name)} CASCADE" for (name,) in schemas), "CREATE SCHEMA public")
+    return reused_postgres
+
+
+@pytest.fixture
+def duckdb_harness(tmp_path: Path) -> DuckDBHarness:
+    return DuckDBHarness(tmp_path / "warehouse.duckdb")

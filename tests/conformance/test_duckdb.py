@@ -1,0 +1,18 @@
+import pytest
+
+from airflow_rollback_provider.testing.conformance import Conformance, ConstraintCases, PropertyCases
+
+
+class OnDuckDB:
+    @pytest.fixture
+    def harness(self, duckdb_harness):
+        return duckdb_harness
+
+
+class TestDuckDB(OnDuckDB, Conformance, ConstraintCases):
+    pass
+
+
+@pytest.mark.slow
+class TestDuckDBWithMoreSeeds(OnDuckDB, PropertyCases):
+    seeds = range(12, 200)

@@ -1,0 +1,47 @@
+"""Trials on each engine. Every database starts with the conformance suite's table `t`."""
+
+from __future__ import annotations
+
+from contextlib import closing
+
+import pytest
+
+from airflow_rollback_provider.testing.conformance.base import (
+    CREATE_S0,
+)
+from airflow_rollback_provider.testing.faults import WatchedLedger
+from airflow_rollback_provider.testing.trial import Trial
+from tests.conformance.databases import duckdb_harness, harness_at, postgres_harness, reused_postgres
+
+__all__ = ["duckdb_harness", "postgres_harness", "reused_postgres"]
+
+
+@pytest.fixture
+def trial_on(tmp_path):
+    def start(db):
+        db.execute(CREATE_S0)
+        return Trial(db, ledger)
+
+    with closing(WatchedLedger(str(tmp_path / "ledger.db"))) as ledger:
+        yield start
+
+
+@pytest.fixture
+def duck(trial_on, duckdb_harness):
+    return trial_on(duckdb_harness)
+
+
+@pytest.fixture
+def pg(trial_on, postgres_harness):
+    return trial_on(postgres_harness)
+
+
+@pytest.fixture
+def own_pg(trial_on, postgres_server, postgres_url):
+    """In a database of its own, for a test that changes settings or privileges."""
+    return trial_on(harness_at(postgres_server, postgres_url))
+
+
+@pytest.fixture(params=["duck", "pg"])
+def trial(request):
+    return request.getfixturevalue(request.param)
