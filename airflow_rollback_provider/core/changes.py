@@ -52,17 +52,23 @@ class SqlChange:
 
 @dataclass(frozen=True)
 class Backfill:
-    """Load the rows of `select` into `into`. `writes` lists what cascades and triggers may write besides."""
+    """Load the rows of `select`, or of the local files `source`, into `into`.
+
+    `writes` lists what cascades and triggers may write besides.
+    """
 
     into: Slice
-    select: str
+    select: str | None
     mode: str
     allow_empty: bool = False
     writes: Sequence[Slice] = ()
     parameters: Parameters = None
+    source: str | Sequence[str] | None = None
 
     def __post_init__(self) -> None:
         one_of("mode", self.mode, BACKFILL_MODES)
+        if (self.select is None) == (self.source is None):
+            raise RollbackError(Code.BAD_ARGUMENT, "A backfill needs one source of rows.", "Give select or source.")
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from enum import StrEnum
 
-from airflow_rollback_provider.core.errors import Problem
+from airflow_rollback_provider.core.errors import Code, Problem
+from airflow_rollback_provider.core.names import quote
 from airflow_rollback_provider.core.tables import Column
 
 PLAN_VERSION = 1
@@ -18,6 +19,7 @@ class TablePlan:
 
     :param where: the slice that holds every changed row; `None` for the whole table.
     :param key: empty when rows are compared as a multiset.
+    :param stamped: the columns that a trigger sets to the current time.
     :param changed: the columns in which some updated row differs.
     :param direct: false when only a cascade or a trigger wrote here.
     :param saved: the table in `_rollback`; `None` when no row changed.
@@ -34,7 +36,9 @@ class TablePlan:
     columns: tuple[Column, ...] = ()
     key: tuple[str, ...] = ()
     volatile: tuple[str, ...] = ()
+    stamped: tuple[str, ...] = ()
     changed: tuple[str, ...] = ()
+    declared: bool = False
     direct: bool = True
     inserted: int = 0
     updated: int = 0
@@ -46,6 +50,10 @@ class TablePlan:
     inverted: bool = False
 
     @property
+    def sql(self) -> str:
+        return quote(self.schema, self.name)
+
+    @property
     def rows(self) -> int:
         return self.inserted + self.updated + self.deleted
 
@@ -55,12 +63,14 @@ class UndoPlan:
     """All that is needed to undo one step.
 
     :param settings: the session settings under which the slices were read.
+    :param began: the target's clock when the step began, in seconds since 1970.
     :param sequences: where each sequence stood that the step set back.
     """
 
     tables: tuple[TablePlan, ...]
     attribution: str = "exact"
     settings: dict[str, str] = field(default_factory=dict)
+    began: float = 0
     sequences: dict[str, int] = field(default_factory=dict)
     version: int = PLAN_VERSION
 
@@ -94,7 +104,7 @@ REASONS = {
     Reason.DELETED: "another writer deleted a row that we updated",
     Reason.KEY_TAKEN: "another writer put a different row under a key that we deleted",
     Reason.KEY_REPEATED: "more than one row now has the key",
-    Reason.KEY_MOVED: "a row that we inserted is gone and an unexplained one has appeared; its key may have been edited",
+    Reason.KEY_MOVED: "a row that we inserted is gone, and may live on under an edited key",
     Reason.COUNT_MOVED: "the table has no usable key, and rows that we wrote have been edited or deleted",
     Reason.BUILT_ON: "a later change that is still in place could bring our write back if it were undone",
     Reason.REFERENCED: "a row that stays refers to one that the undo would remove",
@@ -164,3 +174,8 @@ class UndoOutcome:
     @property
     def complete(self) -> bool:
         return self.applied and not self.conflicts
+
+    def lets_earlier_go(self, on_conflict: str) -> bool:
+        """Whether the steps before this one are undone too."""
+        only_conflicts = self.applied or (self.problem is not None and self.problem.code == Code.CONFLICT)
+        return self.complete or (on_conflict == "skip" and only_conflicts)

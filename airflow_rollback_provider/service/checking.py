@@ -9,7 +9,6 @@ from airflow_rollback_provider.backends.base import Backend
 from airflow_rollback_provider.core.changes import Target
 from airflow_rollback_provider.core.checks import Check, CheckResult, CheckScope, Reader
 from airflow_rollback_provider.core.errors import Code, RollbackError
-from airflow_rollback_provider.core.names import quote
 from airflow_rollback_provider.core.plans import TablePlan
 from airflow_rollback_provider.core.saga import Saga
 from airflow_rollback_provider.service.targets import Targets
@@ -89,7 +88,7 @@ class Checker:
         self._targets.progress(f"Checking {check.name}")
         try:
             with transaction() as reader:
-                scopes = [CheckScope(reader.table(quote(plan.schema, plan.name)), plan.where) for plan in slices]
+                scopes = [CheckScope(reader.table(plan.sql), _judged(plan)) for plan in slices]
                 return check.run(reader, scopes) or [_errored(check, "it gave no result")]
         except RollbackError as error:
             return [_errored(check, str(error))]
@@ -109,6 +108,11 @@ def _meant_by(check: Check, plans: list[tuple[TablePlan, ...]], backend: Backend
             return [[]]
         found = [table for tables in plans for table in tables if table.label == label]
     return [[table] for table in {(table.label, table.where): table for table in found}.values()] or [[]]
+
+
+def _judged(plan: TablePlan) -> str | None:
+    """An inferred slice from which rows were only deleted is empty, and says nothing of the table."""
+    return plan.where if plan.declared or plan.inserted or plan.updated else None
 
 
 def _errored(check: Check, why: str) -> CheckResult:

@@ -28,11 +28,6 @@ class UndoOptions:
     attempts: int = 1
     reason: str = ""
 
-    def goes_on_after(self, outcome: UndoOutcome) -> bool:
-        """Whether the steps before one that ended like this are undone."""
-        only_conflicts = outcome.applied or (outcome.problem is not None and outcome.problem.code == Code.CONFLICT)
-        return outcome.complete or (self.on_conflict == "skip" and only_conflicts)
-
 
 @dataclass(frozen=True)
 class Undoer:
@@ -81,7 +76,7 @@ class Undoer:
                 self._undo_step(saga, name, options)
             saga = self.journal.load(saga.id)
             outcome = saga.steps[name].last_undo
-            if not blocker and not (outcome and options.goes_on_after(outcome)):
+            if not blocker and not (outcome and outcome.lets_earlier_go(options.on_conflict)):
                 blocker = name
         return saga
 
@@ -108,7 +103,7 @@ class Undoer:
                 outcome = None if blocked else outcomes.get((saga.id, step.name))
                 status = "skipped" if outcome is None else "ran" if outcome.applied else "failed"
                 reports.append(StepReport(step.name, step.plan, outcome and replace(outcome, redo=None), status))
-                blocked = outcome is None or not options.goes_on_after(outcome)
+                blocked = outcome is None or not outcome.lets_earlier_go(options.on_conflict)
             results.append(_foresee(saga, tuple(reversed(reports))))
         return results
 

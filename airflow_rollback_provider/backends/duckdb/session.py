@@ -1,0 +1,242 @@
+"""A connection to a DuckDB file."""
+
+from __future__ import annotations
+
+import threading
+import time
+import uuid
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, closing, contextmanager, nullcontext, suppress
+from pathlib import Path
+from typing import Any
+
+import duckdb
+
+from airflow_rollback_provider.backends.base import Finding
+from airflow_rollback_provider.backends.duckdb.catalog import Catalog
+from airflow_rollback_provider.backends.duckdb.errors import first_line, translate
+from airflow_rollback_provider.backends.duckdb.recorder import DuckDBRecorder
+from airflow_rollback_provider.backends.duckdb.spelling import DuckDBSpelling
+from airflow_rollback_provider.backends.rows.files import common_layouts, is_parquet
+from airflow_rollback_provider.backends.rows.rules import Rules
+from airflow_rollback_provider.backends.rows.saved import positions
+from airflow_rollback_provider.backends.rows.session import Changes, Contention, Recorder, Scope, Session
+from airflow_rollback_provider.backends.rows.spelling import MARKERS, STORE, TARGET, all_of, cells, commas
+from airflow_rollback_provider.core.changes import Limits
+from airflow_rollback_provider.core.errors import Code, RollbackError
+from airflow_rollback_provider.core.names import quote
+from airflow_rollback_provider.core.ports import Progress, Source
+from airflow_rollback_provider.core.tables import Table
+
+FILE_TIMEOUT = 60.0
+_HELD = ("Could not set lock", "different configuration", "file handle conflict", "being used by another process")
+_TEXT = "VARCHAR"
+_DML = {"SELECT", "INSERT", "UPDATE", "DELETE", "MERGE_INTO", "COPY", "SET", "VARIABLE_SET"}
+
+# The file's lock keeps other processes out. These keep out the sagas of this one.
+_WRITERS: defaultdict[str, threading.Lock] = defaultdict(threading.Lock)
+
+
+class DuckDBSession(Session):
+    spell: DuckDBSpelling = DuckDBSpelling()
+    counts_writes = False
+    keys_see_old_rows = True
+    connection: duckdb.DuckDBPyConnection
+
+    def __init__(self, source: Source, limits: Limits, progress: Progress) -> None:
+        super().__init__(limits, progress)
+        self._path = source.location
+        self._timeout = FILE_TIMEOUT if limits.lock_timeout is None else limits.lock_timeout
+        self.connection = self._open(source)
+        self.execute("SET enable_progress_bar = false")
+        self.catalog = Catalog(self.query)
+        self._settings = self.settings()
+
+    def query(self, sql: str) -> list[tuple[Any, ...]]:
+        with _translated():
+            return self.connection.execute(self._single(sql)).fetchall()
+
+    def run_users(self, sql: str) -> None:
+        timer = threading.Timer(self.limits.statement_timeout or 0, self.connection.interrupt)
+        with _translated():
+            statement = self._single(sql)
+            if statement.type.name not in _DML:
+                raise RollbackError(
+                    Code.NOT_UNDOABLE, f"A {statement.type.name} statement cannot be undone.", "Use DML."
+                )
+            try:
+                if self.limits.statement_timeout:
+                    timer.start()
+                result = self.connection.execute(statement)
+                while statement.type.name == "SELECT" and len(result.fetch_df_chunk()):
+                    pass
+            finally:
+                timer.cancel()
+
+    def begin(self, tables: Sequence[Table] = (), emptied: Sequence[str] = (), *, fenced: bool = False) -> None:
+        self.catalog.forget()
+        self.execute("BEGIN")
+
+    def commit(self) -> None:
+        # COMMIT succeeds on an aborted transaction, and keeps nothing. A query says so.
+        self.execute(["SELECT 1", "COMMIT"])
+
+    def rollback(self) -> None:
+        self.catalog.forget()
+        for statement in ["ROLLBACK", *self.spell.set(self._settings)]:
+            with suppress(RollbackError):
+                self.execute(statement)
+
+    def aside(self) -> AbstractContextManager[None]:
+        return nullcontext()
+
+    @contextmanager
+    def holding(self, slices: Sequence[tuple[Table, str | None]]) -> Iterator[None]:
+        lock = _WRITERS[self._path]
+        if not lock.acquire(timeout=self._timeout):
+            raise self._locked("another saga in this process is writing it")
+        try:
+            yield
+        finally:
+            lock.release()
+
+    def table(self, name: str) -> Table:
+        return self.catalog.by_name(name)
+
+    def column_names(self, select: str) -> list[str]:
+        return [row[0] for row in self.query(f"DESCRIBE SELECT * FROM (\n{select}\n) s")]
+
+    def rules(self, table: Table) -> Rules:
+        return self.catalog.rules(table)
+
+    def reached_from(self, tables: Sequence[Table]) -> list[Table]:
+        return self.catalog.reached_from(tables)
+
+    def settings(self) -> dict[str, str]:
+        return {"TimeZone": self.value("SELECT current_setting('TimeZone')")}
+
+    def recorder(self, scopes: Sequence[Scope]) -> Recorder:
+        return DuckDBRecorder(self, scopes)
+
+    def require_undoable(self, changes: Sequence[Changes]) -> None:
+        """DuckDB cannot remove a row in the transaction that removes the last reference to it."""
+        for scope, gone, new in changes:
+            for key in self.rules(scope.table).incoming:
+                pairs = zip(
+                    positions(key.child, key.child_columns), positions(key.parent, key.parent_columns), strict=True
+                )
+                refers = all_of(f"c.c{child} = x.c{parent}" for child, parent in pairs)
+                referenced = f"EXISTS (SELECT 1 FROM {self.spell.scan(key.child)} c WHERE {refers})"
+                if self.count(new, f"r0 NOT IN (SELECT r0 FROM {gone}) AND {referenced}"):
+                    raise RollbackError(
+                        Code.NOT_UNDOABLE,
+                        f"The change writes rows of {key.parent.label} and rows of {key.child.label} that refer to them. "
+                        "DuckDB's foreign keys would not let one transaction undo both, so nothing was changed.",
+                        "Write the rows that are referred to in one step, and those that refer to them in the next.",
+                    )
+
+    def require_unraced(self, table: Table, rows: str) -> None:
+        """DuckDB lets a delete commit over another connection's update. A fresh snapshot shows one that has landed."""
+        if not self.spell.has_row_id(table):
+            return
+        removed = f"(SELECT * FROM {rows} x WHERE r0 NOT IN (SELECT rowid FROM {table.sql}))"
+        checksum = f"sum(hash(r0, {self.spell.quick_hash(cells(table, 'c'))}))"
+        ((first, last, saved),) = self.query(f"SELECT min(r0), max(r0), {checksum} FROM {removed} x")
+        if first is None:
+            return
+        mask = self.value(f"SELECT CAST(bitstring_agg(r0, {first}, {last}) AS VARCHAR) FROM {removed} x")
+        chosen = (
+            f"CASE WHEN r0 BETWEEN {first} AND {last} THEN get_bit(CAST($1 AS BIT), CAST(r0 - {first} AS INTEGER)) END"
+        )
+        with _translated(), closing(self.connection.cursor()) as fresh:
+            for statement in self.spell.set(self.settings()):
+                fresh.execute(statement)
+            rows = self.spell.scan(table, f"rowid BETWEEN {first} AND {last}")
+            if fresh.execute(f"SELECT {checksum} FROM {rows} x WHERE {chosen} = 1", [mask]).fetchall() != [(saved,)]:
+                raise Contention
+
+    def has_store(self) -> bool:
+        here = f"database_name = current_database() AND schema_name = '{STORE}'"
+        return bool(self.value(f"SELECT 1 FROM duckdb_tables() WHERE {here} AND table_name = 'target'"))
+
+    def create_store(self) -> None:
+        if not self.has_store():
+            self.execute(
+                [
+                    f"CREATE SCHEMA IF NOT EXISTS {quote(STORE)}",
+                    f"CREATE TABLE {TARGET} AS SELECT '{uuid.uuid4()}' AS id",
+                    f'CREATE TABLE {MARKERS} (name VARCHAR PRIMARY KEY, attempt VARCHAR NOT NULL, "at" TIMESTAMPTZ DEFAULT now())',
+                ]
+            )
+
+    def require_store(self) -> None:
+        if self.value("SELECT readonly FROM duckdb_databases() WHERE database_name = current_database()"):
+            raise RollbackError(
+                Code.NO_PRIVILEGE, f"{self._path} is open read-only.", "Take read_only out of the connection."
+            )
+
+    def files(self, paths: Sequence[Path]) -> str:
+        names = [self.spell.literal("".join(f"[{c}]" if c in "*?[" else c for c in str(path))) for path in paths]
+        if all(map(is_parquet, paths)):
+            return f"SELECT * FROM read_parquet([{commas(names)}], hive_partitioning = false)"
+        return " UNION ALL BY NAME ".join(
+            f"SELECT * FROM read_csv({name}, header = true, auto_detect = false, hive_partitioning = false, "
+            f"allow_quoted_nulls = false, quote = '\"', escape = '\"', delim = {self.spell.literal(layout.delimiter)}, "
+            f"encoding = '{layout.encoding.removesuffix('-sig')}', "
+            f"columns = {{{commas(f'{self.spell.literal(column)}: {self.spell.literal(_TEXT)}' for column in layout.names)}}})"
+            for name, layout in zip(names, common_layouts(paths), strict=True)
+        )
+
+    def diagnose(self) -> Finding:
+        return Finding("connection", f"DuckDB {duckdb.__version__} at {self._path}")
+
+    def _single(self, sql: str) -> duckdb.Statement:
+        statements = self.connection.extract_statements(sql)
+        if len(statements) != 1:
+            raise RollbackError(
+                Code.BAD_SQL,
+                f"DuckDB reads {len(statements)} statements where there should be one.",
+                "Check the quotes and semicolons. A PIVOT must list its values with IN (...).",
+            )
+        return statements[0]
+
+    def _open(self, source: Source) -> duckdb.DuckDBPyConnection:
+        if not Path(self._path).is_file():
+            raise RollbackError(
+                Code.NO_CONNECTION,
+                f"There is no DuckDB file at {self._path}.",
+                "Check the path. In a URL, an absolute one has four slashes: duckdb:////data/warehouse.duckdb.",
+            )
+        deadline, pause = time.monotonic() + self._timeout, 0.05
+        while True:
+            try:
+                connection: duckdb.DuckDBPyConnection = source.connect()
+                return connection
+            except duckdb.Error as error:
+                if not any(sign in str(error) for sign in _HELD):
+                    raise RollbackError(
+                        Code.NO_CONNECTION,
+                        f"Cannot open {self._path}: {first_line(error)}.",
+                        "Check that it is a DuckDB file, and that this user may write it.",
+                    ) from None
+                if time.monotonic() >= deadline:
+                    raise self._locked(first_line(error).partition(". See also")[0]) from None
+            self.progress(f"Waiting for {self._path}, which is locked")
+            time.sleep(min(pause, max(deadline - time.monotonic(), 0)))
+            pause = min(pause * 2, 1)
+
+    def _locked(self, why: str) -> RollbackError:
+        return RollbackError(
+            Code.LOCKED,
+            f"{self._path} was still locked after {self._timeout:g} s ({why}).",
+            "Close the other connection, or raise lock_timeout. Only one process can have a DuckDB file open.",
+        )
+
+
+@contextmanager
+def _translated() -> Iterator[None]:
+    try:
+        yield
+    except duckdb.Error as error:
+        raise translate(error) from None

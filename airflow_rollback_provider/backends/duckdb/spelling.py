@@ -1,0 +1,119 @@
+"""DuckDB's SQL."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping, Sequence
+
+from airflow_rollback_provider.backends.rows.spelling import Cell, Spelling, all_of, commas
+from airflow_rollback_provider.core.tables import Column, Table
+
+STAMP_SLACK = 60
+
+_SIGNED = ("TINYINT", "SMALLINT", "INTEGER", "BIGINT", "HUGEINT")
+_PLAIN = re.compile(r"U?(TINYINT|SMALLINT|INTEGER|BIGINT|HUGEINT)|DATE|TIMESTAMP(_\w+| WITH TIME ZONE)?")
+_DECIMAL = re.compile(r"DECIMAL\((\d+),(\d+)\)")
+
+
+class DuckDBSpelling(Spelling):
+    dialect = "duckdb"
+    row_id_width = 1
+    updates_in_place = True
+
+    def temp(self, name: str) -> str:
+        return f"temp.main.{name}"
+
+    def create_temp(self, name: str, select: str) -> str:
+        return f"CREATE TEMP TABLE {name} AS {select}"
+
+    def analyze(self, name: str, columns: Sequence[str]) -> list[str]:
+        return []
+
+    def rows_of(self, table: Table) -> str:
+        return table.sql
+
+    def has_row_id(self, table: Table) -> bool:
+        return all(column.name.lower() != "rowid" for column in table.columns)
+
+    def row_id(self, table: Table, alias: str = "") -> list[str]:
+        if self.has_row_id(table):
+            return [f"{alias}rowid"]
+        return [self.fingerprint([Cell(column, self.read(column, alias)) for column in table.stored])]
+
+    def exact(self, cell: Cell) -> list[str]:
+        """Values that are equal only when the cells are the same. Text alone hides the member of a union or a variant."""
+        column, value = cell
+        if self.is_plain(column) or _DECIMAL.fullmatch(column.type) or column.type in {"BOOLEAN", "UUID", "BLOB"}:
+            return [value]
+        return [f"encode({text})" for text in _texts(cell)]
+
+    def same(self, column: Column, left: str, right: str) -> str:
+        pairs = zip(self.exact(Cell(column, left)), self.exact(Cell(column, right)), strict=True)
+        return all_of(f"{one} IS NOT DISTINCT FROM {other}" for one, other in pairs)
+
+    def fingerprint(self, row: Sequence[Cell]) -> str:
+        return f"sha256({_text(row)})"
+
+    def quick_hash(self, row: Sequence[Cell]) -> str:
+        return f"CAST(hash({commas([value for cell in row for value in self.exact(cell)] or ['0'])}) >> 2 AS BIGINT)"
+
+    def digest_term(self, row: Sequence[Cell]) -> str:
+        return f"CAST('0x' || left({self.fingerprint(row)}, 15) AS BIGINT)"
+
+    def is_plain(self, column: Column) -> bool:
+        return bool(_PLAIN.fullmatch(column.type.upper()))
+
+    def is_text(self, column: Column) -> bool:
+        return column.type == "VARCHAR"
+
+    def is_stamp(self, column: Column, value: str, since: float) -> str:
+        slack = 2 * 86_400 if column.type == "DATE" else STAMP_SLACK
+        readings = [f"epoch({value})", f"epoch(TRY_CAST({value} AS TIMESTAMPTZ))"]
+        tests = " OR ".join(f"{reading} BETWEEN {since - slack} AND epoch(now()) + {slack}" for reading in readings)
+        return f"(({tests}) IS TRUE)"
+
+    def widens(self, old: str, new: str) -> bool:
+        if old in _SIGNED and new in _SIGNED:
+            return _SIGNED.index(new) > _SIGNED.index(old)
+        was, now = _DECIMAL.fullmatch(old), _DECIMAL.fullmatch(new)
+        return bool(was and now and was[2] == now[2] and int(now[1]) >= int(was[1]))
+
+    def set(self, settings: Mapping[str, str]) -> list[str]:
+        return [f"SET SESSION TimeZone = {self.literal(settings['TimeZone'])}"] if "TimeZone" in settings else []
+
+    def write_together(self, deletes: list[str], updates: list[str], inserts: list[str]) -> list[str]:
+        return [*deletes, *updates, *inserts]
+
+    def signature(self, table: Table) -> str:
+        here = "database_name = current_database()"
+        this = f"schema_name = {self.literal(table.schema)} AND table_name = {self.literal(table.name)}"
+        return (
+            "SELECT concat((SELECT string_agg(column_name || ' ' || data_type, ', ' ORDER BY column_index) "
+            f"FROM duckdb_columns() WHERE {here} AND {this}), "
+            f"(SELECT sha256(string_agg(sql, '' ORDER BY sql)) FROM duckdb_triggers() WHERE {here} AND {this}))"
+        )
+
+    def assertion(self, count: str, message: str) -> str:
+        return f"SET VARIABLE _rb_guard = (SELECT CASE WHEN ({count}) <> 0 THEN error({self.literal(message)}) END)"
+
+    def script(self, tables: Sequence[Table], statements: Sequence[str], temps: Sequence[str]) -> str:
+        """Any error aborts the transaction, so what follows a failed guard does not run and COMMIT keeps nothing."""
+        drops = [f"DROP TABLE {name}" for name in temps]
+        done = "SELECT 'Undone, and confirmed by reading again.' AS result"
+        return "".join(f"{statement};\n\n" for statement in ["BEGIN", *statements, *drops, done, "COMMIT"])
+
+
+def _texts(cell: Cell) -> list[str]:
+    column, value = cell
+    texts = [f"CAST({value} AS VARCHAR)"]
+    if "UNION(" in column.type or "VARIANT" in column.type:
+        texts.append(f"CAST(to_json({value}) AS VARCHAR)")
+    if "VARIANT" in column.type:
+        texts.append(f"CAST(try(variant_to_parquet_variant(CAST({value} AS VARIANT))) AS VARCHAR)")
+    if column.type == "VARIANT":
+        texts.append(f"variant_typeof({value})")
+    return texts
+
+
+def _text(row: Sequence[Cell]) -> str:
+    return f"CAST(to_json([{commas(text for cell in row for text in _texts(cell))}]) AS VARCHAR)"

@@ -1,0 +1,58 @@
+"""Postgres 13 and later, through psycopg 3."""
+
+from __future__ import annotations
+
+import re
+from urllib.parse import quote, urlencode
+
+import psycopg
+from psycopg.conninfo import conninfo_to_dict
+
+from airflow_rollback_provider.backends.base import Capabilities
+from airflow_rollback_provider.backends.postgres.session import PostgresSession
+from airflow_rollback_provider.backends.rows.backend import RowBackend
+from airflow_rollback_provider.core.changes import Limits
+from airflow_rollback_provider.core.errors import Code, RollbackError
+from airflow_rollback_provider.core.ports import Progress, Source
+
+CONNECT_TIMEOUT = "10"
+_SECRET = re.compile(r"password|secret|scram_\w+_key")
+
+
+class PostgresBackend(RowBackend):
+    dialect = "postgres"
+    capabilities = Capabilities(row_triggers=True, cascading_keys=True, concurrent_processes=True, roles=True)
+
+    def __init__(self, source: Source, limits: Limits, progress: Progress) -> None:
+        self.session = PostgresSession(source, limits, progress)
+
+    @classmethod
+    def source(cls, url: str) -> Source:
+        try:
+            parts = {
+                name: str(value) for name, value in conninfo_to_dict("postgresql" + url[url.index("://") :]).items()
+            }
+        except psycopg.Error:
+            parts = None
+        # A stray @ or / in a password would leave part of it in the host or the database's name.
+        if (
+            parts is None
+            or "@" in parts.get("host", "") + parts.get("dbname", "")
+            or not re.fullmatch(r"[\d,]*", parts.get("port", ""))
+        ):
+            raise RollbackError(
+                Code.BAD_ARGUMENT,
+                "The Postgres URL cannot be read.",
+                "Write postgresql://user:password@host:port/database, and percent-encode any @, / or % in it.",
+            )
+        conninfo = psycopg.conninfo.make_conninfo(**{"connect_timeout": CONNECT_TIMEOUT, **parts})
+        return Source("postgres", _location(parts), lambda: psycopg.connect(conninfo))
+
+
+def _location(parts: dict[str, str]) -> str:
+    public = {name: value for name, value in parts.items() if not _SECRET.search(name)}
+    place = f"{quote(public.pop('user'), safe='')}@" if "user" in public else ""
+    if re.fullmatch(r"[\w.-]+", public.get("host", "")):
+        place += public.pop("host") + (f":{public.pop('port')}" if "port" in public else "")
+    database = quote(public.pop("dbname", ""), safe="")
+    return f"postgresql://{place}/{database}{'?' if public else ''}{urlencode(public, quote_via=quote)}"

@@ -1,0 +1,182 @@
+"""Postgres' SQL."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping, Sequence
+from itertools import count
+
+from airflow_rollback_provider.backends.rows.spelling import Cell, Spelling, commas
+from airflow_rollback_provider.core.tables import Column, Table
+
+# What this transaction has written to each table, catalogs included, whoever asked: a statement, cascade or trigger.
+WRITE_COUNTS = (
+    "SELECT oid AS rel, pg_stat_get_xact_tuples_inserted(oid) + pg_stat_get_xact_tuples_updated(oid) AS created, "
+    "pg_stat_get_xact_tuples_deleted(oid) + pg_stat_get_xact_tuples_updated(oid) AS killed "
+    "FROM pg_catalog.pg_class WHERE relkind IN ('r', 'm') AND relpersistence <> 't'"
+)
+STAMP_SLACK = 60
+
+_INTEGERS = ("smallint", "integer", "bigint")
+_TIME = re.compile(r"date|timestamp(\(\d\))? with(out)? time zone")
+_SIZE = re.compile(r"\(([\d,-]+)\)")
+
+
+def _bare(kind: str) -> str:
+    return _SIZE.sub("", kind)
+
+
+class PostgresSpelling(Spelling):
+    dialect = "postgres"
+    row_id_width = 2
+    updates_in_place = False
+    overriding = "OVERRIDING SYSTEM VALUE"
+
+    def temp(self, name: str) -> str:
+        return f"pg_temp.{name}"
+
+    def create_temp(self, name: str, select: str) -> str:
+        return f"CREATE TEMP TABLE {name} ON COMMIT DROP AS {select}"
+
+    def analyze(self, name: str, columns: Sequence[str]) -> list[str]:
+        return [f"ANALYZE {name} ({commas(columns)})"]
+
+    def rows_of(self, table: Table) -> str:
+        # A child by inheritance can have columns and keys of its own, so it is a table of its own here.
+        return table.sql if table.partitioned else f"ONLY {table.sql}"
+
+    def row_id(self, table: Table, alias: str = "") -> list[str]:
+        return [f"{alias}tableoid", f"{alias}ctid"]
+
+    def same(self, column: Column, left: str, right: str) -> str:
+        if self.is_plain(column) or column.type in {"boolean", "uuid", "bytea"}:
+            return f"({left} IS NOT DISTINCT FROM {right})"
+        if column.type != column.saved_type or _bare(column.type) in {"text", "character varying"}:
+            return f'(CAST({left} AS text) COLLATE "C" IS NOT DISTINCT FROM CAST({right} AS text) COLLATE "C")'
+        return f"record_image_eq(ROW({left}), ROW({right}))"
+
+    def fingerprint(self, row: Sequence[Cell]) -> str:
+        return f"encode(sha256(convert_to({_text(row)}, 'UTF8')), 'hex')"
+
+    def quick_hash(self, row: Sequence[Cell]) -> str:
+        return f"(hashtextextended({_text(row)}, 0) & {(1 << 62) - 1})"
+
+    def digest_term(self, row: Sequence[Cell]) -> str:
+        return f"CAST(CAST('x' || left({self.fingerprint(row)}, 15) AS bit(60)) AS bigint)"
+
+    def is_plain(self, column: Column) -> bool:
+        return column.type in _INTEGERS or bool(_TIME.fullmatch(column.type))
+
+    def is_text(self, column: Column) -> bool:
+        return _bare(column.type) in {"text", "character varying", "character", "bpchar"}
+
+    def unsized(self, column: Column) -> str:
+        bare = _bare(column.type)
+        return {"bit": "varbit", "bit[]": "varbit[]", "character[]": "bpchar[]"}.get(bare, bare)
+
+    def is_stamp(self, column: Column, value: str, since: float) -> str:
+        first, last = f"to_timestamp({since - STAMP_SLACK})", "clock_timestamp() + interval '1 second'"
+        if column.type == "date":
+            return f"(({value} BETWEEN CAST({first} AS date) - 1 AND current_date + 1) IS TRUE)"
+        readings = [value, f"{value} AT TIME ZONE 'UTC'"] if "without" in column.type else [value]
+        return "((" + " OR ".join(f"({reading}) BETWEEN {first} AND {last}" for reading in readings) + ") IS TRUE)"
+
+    def widens(self, old: str, new: str) -> bool:
+        if old in _INTEGERS and new in _INTEGERS:
+            return _INTEGERS.index(new) > _INTEGERS.index(old)
+        was, now = ([int(n) for n in size[1].split(",")] if (size := _SIZE.search(kind)) else [] for kind in (old, new))
+        if {_bare(old), _bare(new)} <= {"text", "character varying"} or _bare(old) == _bare(new) == "numeric":
+            return not now or (bool(was) and now[0] >= was[0] and now[1:] == was[1:])
+        return False
+
+    def set(self, settings: Mapping[str, str]) -> list[str]:
+        calls = [f"set_config({self.literal(name)}, {self.literal(value)}, true)" for name, value in settings.items()]
+        return [f"SELECT {commas(calls)}"] if calls else []
+
+    def write_together(self, deletes: list[str], updates: list[str], inserts: list[str]) -> list[str]:
+        """One statement, because foreign keys are checked at its end. Reading each count runs the writes in order."""
+        writes = [*deletes, *updates, *inserts]
+        if len(writes) < 2:
+            return writes
+        parts = ",\n".join(f"_rb_write{i} AS ({write} RETURNING 1)" for i, write in enumerate(writes))
+        return [f"WITH {parts}\nSELECT {commas(f'(SELECT count(*) FROM _rb_write{i})' for i in range(len(writes)))}"]
+
+    def flush_deferred(self) -> list[str]:
+        return ["SET CONSTRAINTS ALL IMMEDIATE"]
+
+    def parking_value(self, table: Table, column: Column, number: str, wanted: str) -> str | None:
+        held = f"SELECT {self.read(column)} FROM {self.rows_of(table)}"
+        highest = f"(SELECT max(v) FROM ({held} UNION ALL {wanted}) x(v))"
+        if column.nullable and column.declared_type == column.type:
+            return "NULL"
+        if _bare(column.type) in {*_INTEGERS, "numeric", "date", "double precision"}:
+            return f"{highest} + CAST({number} AS integer)"
+        if _TIME.fullmatch(column.type):
+            return f"{highest} + {number} * interval '1 second'"
+        if self.is_text(column) or _bare(column.type).endswith("citext") or column.type == "uuid":
+            return f"CAST(CAST(gen_random_uuid() AS text) AS {column.type})"
+        return None
+
+    def advance_sequences(self, positions: Mapping[str, int]) -> list[str]:
+        return [
+            f"SELECT setval(seqrelid, {position}) FROM pg_catalog.pg_sequence "
+            f"WHERE seqrelid = to_regclass({self.literal(name)}) AND CASE WHEN seqrelid = to_regclass({self.literal(name)}) "
+            f"THEN coalesce(({position} - pg_sequence_last_value(seqrelid)) * sign(seqincrement) > 0, true) END"
+            for name, position in positions.items()
+        ]
+
+    def count_writes(self, name: str) -> list[str]:
+        # Made first and filled second, since making it writes to the catalogs.
+        return [
+            self.create_temp(name, f"{WRITE_COUNTS} LIMIT 0"),
+            f"INSERT INTO {name} SELECT * FROM ({WRITE_COUNTS}) x WHERE created + killed > 0",
+        ]
+
+    def unexplained_writes(self, name: str, expected: Mapping[Table, str | None]) -> str | None:
+        anything = "SELECT CAST(NULL AS bigint) AS created, CAST(NULL AS bigint) AS killed"
+        allowed = " UNION ALL ".join(
+            f"SELECT CAST({self.literal(table.sql)} AS regclass) AS root, x.* FROM ({query or anything}) x"
+            for table, query in expected.items()
+        )
+        written = (
+            "SELECT coalesce(pg_partition_root(rel), rel) AS root, sum(created) AS created, sum(killed) AS killed "
+            f"FROM (SELECT * FROM ({WRITE_COUNTS}) x WHERE created + killed > 0 "
+            f"UNION ALL SELECT rel, -created, -killed FROM {name}) x GROUP BY 1"
+        )
+        return (
+            f"SELECT CAST(w.root AS text) FROM ({written}) w LEFT JOIN ({allowed}) a ON a.root = w.root "
+            "WHERE (a.root IS NULL AND w.created + w.killed > 0) OR a.created <> w.created OR a.killed <> w.killed"
+        )
+
+    def signature(self, table: Table) -> str:
+        return (
+            "SELECT string_agg(quote_ident(attname) || ' ' || format_type(atttypid, atttypmod), ', ' ORDER BY attnum) "
+            "|| current_setting('track_counts') || CAST(row_security_active(min(attrelid)) AS text) "
+            f"FROM pg_catalog.pg_attribute WHERE attrelid = to_regclass({self.literal(table.sql)}) "
+            "AND attnum > 0 AND NOT attisdropped"
+        )
+
+    def assertion(self, count: str, message: str) -> str:
+        return f"IF ({count}) <> 0 THEN\n  RAISE EXCEPTION '%', {self.literal(message)};\nEND IF"
+
+    def script(self, tables: Sequence[Table], statements: Sequence[str], temps: Sequence[str]) -> str:
+        """One DO block, so that no client setting can carry on past a failed guard."""
+        lock = f"LOCK TABLE {commas(table.sql for table in tables)} IN SHARE ROW EXCLUSIVE MODE"
+        body = "".join(f"{_in_block(statement)};\n\n" for statement in [lock, *statements])
+        tag = next(tag for tag in (f"$undo{n or ''}$" for n in count()) if tag not in body)
+        return (
+            "SET client_encoding = 'UTF8';\nBEGIN ISOLATION LEVEL READ COMMITTED;\n"
+            "SET LOCAL lock_timeout = '30s';\nSET LOCAL jit = off;\n"
+            f"DO {tag}\n#variable_conflict use_column\nDECLARE _rb_unused record;\nBEGIN\n\n"
+            f"{body}RAISE NOTICE 'Undone, and confirmed by reading again.';\nEND\n{tag};\nCOMMIT;\n"
+        )
+
+
+def _text(row: Sequence[Cell]) -> str:
+    return f"CAST(ROW({commas(cell.sql for cell in row)}) AS text)"
+
+
+def _in_block(statement: str) -> str:
+    if statement.startswith("SELECT "):
+        return "PERFORM " + statement.removeprefix("SELECT ")
+    return f"{statement} INTO _rb_unused" if statement.startswith("WITH ") else statement

@@ -1,0 +1,1 @@
+"""The row-level change and undo that SQL engines with transactions share."""

@@ -1,0 +1,144 @@
+"""A back end for any engine that supplies a `Session`."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+
+from airflow_rollback_provider.backends.base import ABORTED, Backend, Finding, UndoRequest
+from airflow_rollback_provider.backends.rows.attempts import persist
+from airflow_rollback_provider.backends.rows.change import Change
+from airflow_rollback_provider.backends.rows.markers import commit_with_marker, read_marker
+from airflow_rollback_provider.backends.rows.sample import read_sample
+from airflow_rollback_provider.backends.rows.saved import census_name
+from airflow_rollback_provider.backends.rows.scopes import Scopes
+from airflow_rollback_provider.backends.rows.script import write_script
+from airflow_rollback_provider.backends.rows.session import Session
+from airflow_rollback_provider.backends.rows.spelling import TARGET
+from airflow_rollback_provider.backends.rows.transactions import UndoTransactions
+from airflow_rollback_provider.backends.rows.undo import Undo
+from airflow_rollback_provider.core.changes import Backfill, Slice, SqlChange
+from airflow_rollback_provider.core.checks import Reader
+from airflow_rollback_provider.core.errors import Code, RollbackError
+from airflow_rollback_provider.core.plans import SampleRow, TablePlan, UndoOutcome, UndoPlan
+
+
+class RowBackend(Backend):
+    session: Session
+    _surveyed: tuple[SqlChange | Backfill, Change] | None = None
+
+    def close(self) -> None:
+        self.session.close()
+
+    def identity(self) -> str | None:
+        return str(self.session.value(f"SELECT id FROM {TARGET}")) if self.session.has_store() else None
+
+    def prepare(self) -> str:
+        def create(_: bool) -> None:
+            with self.session.transaction(fenced=True):
+                self.session.create_store()
+                self.session.commit()
+
+        self.session.require_store()
+        if not self.session.has_store():
+            persist(self.session, create)
+        return str(self.identity())
+
+    @contextmanager
+    def reading(self) -> Iterator[Reader]:
+        with self.session.transaction():
+            yield self.session
+
+    @contextmanager
+    def inspecting(self) -> Iterator[Reader]:
+        with self.session.aside():
+            yield self.session
+
+    def survey(self, change: SqlChange | Backfill) -> tuple[TablePlan, ...]:
+        self.session.require_store()
+        return self._change(change).slices()
+
+    def apply(
+        self, change: SqlChange | Backfill, key: str | None, attempt: str, sealed: Callable[[UndoPlan], None]
+    ) -> str:
+        return self._change(change).apply(key, attempt, sealed)
+
+    def undo(self, request: UndoRequest, sealed: Callable[[UndoOutcome], None]) -> UndoOutcome | None:
+        return UndoTransactions(self.session).undo(request, sealed)
+
+    def rehearse(self, requests: Sequence[UndoRequest]) -> list[UndoOutcome]:
+        return UndoTransactions(self.session).rehearse(requests)
+
+    def marker(self, key: str) -> str | None:
+        return read_marker(self.session, key)
+
+    def abort(self, key: str) -> str:
+        def mark(_: bool) -> str:
+            with self.session.transaction():
+                if winner := read_marker(self.session, key):
+                    return winner
+                commit_with_marker(self.session, key, ABORTED)
+                return ABORTED
+
+        return persist(self.session, mark)
+
+    def script(self, requests: Sequence[UndoRequest]) -> str:
+        return write_script(self.session, requests, str(self.identity()))
+
+    def sample(self, request: UndoRequest, limit: int, merged_only: bool) -> dict[str, list[SampleRow]]:
+        with self.session.transaction():
+            undo = Undo(self.session, replace(request, unresolved=()))
+            undo.judge()
+            return {
+                subject.plan.label: read_sample(self.session, subject, limit, merged_only)
+                for subject in undo.program.subjects
+            }
+
+    def discard(self, plans: Sequence[UndoPlan]) -> None:
+        names = [name for plan in plans for table in plan.written for name in (table.saved or "", census_name(table))]
+
+        def drop(_: bool) -> None:
+            with self.session.transaction():
+                self.session.execute(f"DROP TABLE IF EXISTS {self.session.spell.saved(name)}" for name in names)
+                self.session.commit()
+
+        persist(self.session, drop)
+
+    def diagnose(self, tables: Sequence[str]) -> list[Finding]:
+        return [
+            self.session.diagnose(),
+            _finding("saved rows", self._try_store),
+            *(_finding(f"table {name}", lambda name=name: self._try_table(name)) for name in tables),  # type: ignore[misc]
+        ]
+
+    def _change(self, change: SqlChange | Backfill) -> Change:
+        if self._surveyed is None or self._surveyed[0] is not change:
+            self._surveyed = (change, Change(self.session, change))
+        return self._surveyed[1]
+
+    def _try_store(self) -> str:
+        self.session.require_store()
+        existed = self.session.has_store()
+        with self.session.transaction():
+            self.session.create_store()
+            self.session.temp("SELECT 1 AS probe")
+        return "the schema _rollback is writable" if existed else "the schema _rollback can be set up"
+
+    def _try_table(self, name: str) -> str:
+        table = Scopes(self.session, [Slice(name)], (), None).all[0].table
+        if lacking := [right for right in ("INSERT", "UPDATE", "DELETE") if not self.session.may(table, right)]:
+            raise RollbackError(
+                Code.NO_PRIVILEGE,
+                f"This role lacks {', '.join(lacking)} on {table.label}.",
+                f"GRANT {', '.join(lacking)} ON {table.label} to the role.",
+            )
+        matched = f"by ({', '.join(table.key)})" if table.key else "as whole rows, unless a slice gives a key"
+        return f"can be changed and restored; rows are matched {matched}"
+
+
+def _finding(subject: str, look: Callable[[], str]) -> Finding:
+    try:
+        return Finding(subject, look())
+    except RollbackError as error:
+        return Finding(subject, "", error.problem)

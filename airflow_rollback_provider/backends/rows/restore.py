@@ -1,0 +1,154 @@
+"""The statements that write an undo into a table, from its work table."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from airflow_rollback_provider.backends.rows.constraints import changing_places, uniques_at_stake
+from airflow_rollback_provider.backends.rows.saved import positions
+from airflow_rollback_provider.backends.rows.spelling import all_of, any_of, commas
+from airflow_rollback_provider.backends.rows.subject import Subject
+
+STAYS = "act IN ('insert', 'update', 'replace')"
+
+
+class Writes(NamedTuple):
+    """Each statement ends in its WHERE clause, so that a condition can be added."""
+
+    deletes: list[str]
+    updates: list[str]
+    inserts: list[str]
+
+
+def make_room(subject: Subject, may_replace: bool) -> list[str]:
+    """Deal with rows that one UPDATE cannot restore: an identity, or a unique value that changes places.
+
+    Such a row is deleted and inserted, or where that would set off a cascade, parked on a value that no row holds.
+    """
+    spell, table, work = subject.spell, subject.table, subject.work
+    statements = []
+    fixed = [i for i in subject.written if table.stored[i].always_identity]
+    if fixed:
+        differs = f"NOT {spell.all_same(table, 'w.n', 'w.t', fixed)}"
+        statements.append(f"UPDATE {work} AS w SET act = 'replace' WHERE act = 'update' AND {differs}")
+    replaceable = may_replace and not any(key.acts for key in subject.rules.incoming)
+    parking: dict[int, str] = {}
+    for unique in uniques_at_stake(subject):
+        moving = [i for i in positions(table, unique.columns) if i in subject.written and i not in fixed]
+        if not unique.checked_by_row or not moving:
+            continue
+        spots = {
+            i: spot
+            for i in moving
+            if (spot := spell.parking_value(table, table.stored[i], "w.rid", f"SELECT t{i} FROM {work}"))
+        }
+        if spots and not replaceable:
+            parking |= dict([next(iter(spots.items()))])
+            statements.append(f"UPDATE {work} AS w SET parked = TRUE WHERE {changing_places(subject, unique)}")
+        else:
+            statements.append(f"UPDATE {work} AS w SET act = 'replace' WHERE {changing_places(subject, unique)}")
+    if parking:
+        assignments = commas(f"{subject.name(i)} = {spot}" for i, spot in parking.items())
+        statements.append(
+            f"UPDATE {spell.rows_of(table)} AS t SET {assignments} FROM {work} w WHERE w.parked AND {by_key(subject)}"
+        )
+    return statements
+
+
+def first_writes(subject: Subject) -> Writes:
+    """For a table that nothing has written since its rows were judged."""
+    writes = Writes([], [], [])
+    if subject.plan.inserted or subject.written:
+        writes.deletes.append(_delete(subject, "act IN ('delete', 'replace')"))
+    writes.updates.extend(_updates(subject, "w.act = 'update'", "w.n"))
+    if subject.plan.deleted:
+        writes.inserts.append(_insert(subject, "w.act = 'insert'", len(subject.sources)))
+    if subject.written:
+        writes.inserts.append(_insert(subject, "w.act = 'replace'", len(subject.table.stored)))
+    return writes
+
+
+def later_writes(subject: Subject, since: float) -> list[str]:
+    """For a table that triggers may have written meanwhile: only what still differs from the goal."""
+    spell, table = subject.spell, subject.table
+    statements = [_delete(subject, "act = 'delete'")] if subject.plan.inserted else []
+    if subject.key:
+        differs = any_of(
+            f"NOT ({spell.same(table.stored[i], spell.read(table.stored[i], 't.'), f'w.t{i}')} "
+            f"OR {subject.excused(i, f't.{subject.name(i)}', since)})"
+            for i in subject.written
+        )
+        statements += _updates(subject, f"w.{STAYS} AND {differs}", "w.n")
+        missing = f"w.{STAYS} AND NOT EXISTS (SELECT 1 FROM {spell.rows_of(table)} t WHERE {by_key(subject)})"
+    else:
+        ranked = f"SELECT rid, g, row_number() OVER (PARTITION BY g) AS place FROM {subject.work} WHERE act = 'insert'"
+        missing = (
+            f"w.rid IN (SELECT r.rid FROM ({ranked}) r JOIN {shortfall(subject)} s ON s.g = r.g WHERE r.place <= s.n)"
+        )
+    if subject.plan.deleted:
+        statements.append(_insert(subject, missing, len(subject.sources)))
+    return statements
+
+
+def expected_versions(subject: Subject) -> str:
+    """A query for how many row versions `make_room` and `first_writes` create and kill."""
+    parked = "count(*) FILTER (WHERE parked)"
+    return (
+        f"SELECT count(*) FILTER (WHERE {STAYS}) + {parked} AS created, "
+        f"count(*) FILTER (WHERE act IN ('delete', 'update', 'replace')) + {parked} AS killed FROM {subject.work}"
+    )
+
+
+def by_key(subject: Subject) -> str:
+    return all_of(f"{subject.spell.read(subject.table.stored[i], 't.')} = w.k{i}" for i in subject.key)
+
+
+def shortfall(subject: Subject) -> str:
+    """For a table with no key: by how many copies `n` it falls short of the goal, for each written row `g`."""
+    goal = (
+        "SELECT g, max(alike) + sum(CASE act WHEN 'insert' THEN 1 ELSE -1 END) AS n "
+        f"FROM {subject.work} WHERE act IS NOT NULL GROUP BY g"
+    )
+    now = f"SELECT g, count(*) AS n FROM {subject.candidates(subject.work, 't')} x GROUP BY g"
+    return f"(SELECT goal.g, goal.n - coalesce(x.n, 0) AS n FROM ({goal}) goal LEFT JOIN ({now}) x ON x.g = goal.g)"
+
+
+def surplus(subject: Subject) -> str:
+    """For a table with no key: the copies of our rows that are one too many."""
+    place = commas(f"x.r{i}" for i in range(subject.spell.row_id_width))
+    goal = f"SELECT f, max(copies) - count(*) AS n FROM {subject.work} WHERE act = 'delete' GROUP BY f"
+    ranked = (
+        f"SELECT {place}, goal.n, row_number() OVER (PARTITION BY x.f ORDER BY {place}) AS nth "
+        f"FROM {subject.candidates(subject.work, 't')} x JOIN ({goal}) goal ON goal.f = x.f"
+    )
+    return f"(SELECT * FROM ({ranked}) x WHERE nth > n)"
+
+
+def _delete(subject: Subject, which: str) -> str:
+    if subject.key:
+        rows = subject.spell.rows_of(subject.table)
+        return f"DELETE FROM {rows} AS t USING {subject.work} w WHERE w.{which} AND {by_key(subject)}"
+    return subject.spell.delete_at(subject.table, surplus(subject))
+
+
+def _updates(subject: Subject, which: str, now: str) -> list[str]:
+    """Columns that make the engine move a row are set only where they differ: a foreign key may forbid the move."""
+    spell, table = subject.spell, subject.table
+    settable = [i for i in subject.written if not table.stored[i].always_identity]
+    moving = [i for i in settable if table.stored[i].name in subject.rules.moving]
+    stays = spell.all_same(table, now, "w.t", moving)
+    groups = [([i for i in settable if i not in moving], stays), (settable if moving else [], f"NOT {stays}")]
+    return [
+        f"UPDATE {spell.rows_of(table)} AS t SET {commas(f'{subject.name(i)} = w.t{i}' for i in columns)} "
+        f"FROM {subject.work} w WHERE {by_key(subject)} AND {which} AND {condition}"
+        for columns, condition in groups
+        if columns
+    ]
+
+
+def _insert(subject: Subject, which: str, width: int) -> str:
+    names, values = commas(map(subject.name, range(width))), commas(f"w.t{i}" for i in range(width))
+    return (
+        f"INSERT INTO {subject.table.sql} ({names}) {subject.spell.overriding} "
+        f"SELECT {values} FROM {subject.work} w WHERE {which}"
+    )

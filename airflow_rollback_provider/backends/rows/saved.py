@@ -1,0 +1,211 @@
+"""Saves the difference that a change made, in the target.
+
+A table of saved rows has one row for each changed row:
+
+- `op` is `i`, `u` or `d`, and `b<n>` and `a<n>` are the cells before and after. An updated row keeps only its key
+  and its changed cells, and in `rest` a hash of the others.
+- In a table with no usable key, equal rows are numbered, and `nth` says which copy was added or removed.
+- `undone` marks the rows that a partial undo has settled.
+
+Its census, `<name>_k`, tallies the keys of the slice's other rows in buckets.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from airflow_rollback_provider import sql
+from airflow_rollback_provider.backends.rows.session import Session
+from airflow_rollback_provider.backends.rows.spelling import Cell, Spelling, any_of, cells, commas, equal
+from airflow_rollback_provider.core.plans import TablePlan
+from airflow_rollback_provider.core.tables import Column, Table
+
+SMALL_CENSUS = 2000
+FINE_BUCKETS = 1 << 30
+COARSE_BUCKETS = 256
+DIGEST_SETTINGS = {"TimeZone": "UTC"}
+
+
+def positions(table: Table, names: Sequence[str]) -> list[int]:
+    index = {column.name: i for i, column in enumerate(table.stored)}
+    return [index[name] for name in names if name in index]
+
+
+def usable_key(session: Session, table: Table, wanted: Sequence[str], gone: str, new: str) -> tuple[str, ...]:
+    """The declared key if it tells the changed rows apart, else the table's own, else none."""
+    for key in (tuple(wanted), table.key):
+        if not key or not all(session.can_be_key(table, table.column(name)) for name in key):
+            continue
+        if set(key) == set(table.key) or _tells_apart(session, table, positions(table, key), gone, new):
+            return key
+    return ()
+
+
+def save(session: Session, table: Table, plan: TablePlan, gone: str, new: str, *, tally: bool = True) -> TablePlan:
+    """Write the table `plan.saved`, and return the plan with its counts and digest."""
+    spell = session.spell
+    assert plan.saved is not None
+    saved, key = spell.saved(plan.saved), positions(table, plan.key)
+    pairs = commas(f"b{i} {column.saved_type}, a{i} {column.saved_type}" for i, column in enumerate(table.stored))
+    session.execute(f"CREATE TABLE {saved} (rid bigint, op varchar, nth bigint, rest bigint, undone boolean, {pairs})")
+    session.make_private(saved)
+    loose = positions(table, [*plan.volatile, *plan.stamped])
+    rows = _keyed(spell, table, key, loose, gone, new) if key else _keyless(spell, table, gone, new)
+    session.execute(f"INSERT INTO {saved} {rows}")
+    counts = dict(session.query(f"SELECT op, count(*) FROM {saved} GROUP BY op"))
+    if not counts:
+        session.execute(f"DROP TABLE {saved}")
+        return replace(plan, saved=None)
+    plan = replace(
+        plan,
+        identity=table.identity,
+        columns=tuple(replace(column, default=None, declared_type="") for column in table.stored),
+        inserted=counts.get("i", 0),
+        updated=counts.get("u", 0),
+        deleted=counts.get("d", 0),
+    )
+    if plan.updated:
+        differs = commas(
+            f"bool_or(NOT {spell.same(as_saved(column), f'b{i}', f'a{i}')})" for i, column in enumerate(table.stored)
+        )
+        (flags,) = session.query(f"SELECT {differs} FROM {saved} WHERE op = 'u'")
+        plan = replace(plan, changed=tuple(c.name for c, flag in zip(table.stored, flags, strict=True) if flag))
+    if plan.inserted and tally:
+        plan = _take_census(session, table, plan)
+    return replace(plan, digest=read_digest(session, plan))
+
+
+def as_saved(column: Column) -> Column:
+    return replace(column, type=column.saved_type)
+
+
+def digest_query(spell: Spelling, plan: TablePlan) -> str:
+    """To be run under `DIGEST_SETTINGS`."""
+    assert plan.saved is not None
+    own = [Cell(Column(name, "bigint", "bigint"), name) for name in ("rid", "nth", "rest")]
+    own.append(Cell(Column("op", "varchar", "varchar"), "op"))
+    row = [*own, *(Cell(as_saved(column), f"{side}{i}") for i, column in enumerate(plan.columns) for side in "ba")]
+    total = f"CAST(coalesce(sum({spell.digest_term(row)}), 0) AS varchar)"
+    return f"SELECT CAST(count(*) AS varchar) || ':' || {total} FROM {spell.saved(plan.saved)}"
+
+
+def read_digest(session: Session, plan: TablePlan) -> str:
+    before = {name: value for name, value in session.settings().items() if name in DIGEST_SETTINGS}
+    session.execute(session.spell.set(DIGEST_SETTINGS))
+    digest = str(session.value(digest_query(session.spell, plan)))
+    session.execute(session.spell.set(before))
+    return digest
+
+
+def rest_hash(spell: Spelling, table: Table, prefix: str, changed: dict[int, str]) -> str:
+    """A hash of the cells that an update left alone, which shows later whether someone else has edited one."""
+    row = [Cell(table.stored[i], f"CASE WHEN NOT {flag} THEN {prefix}{i} END") for i, flag in changed.items()]
+    return spell.quick_hash(row)
+
+
+def saved_rows(spell: Spelling, table: Table, plan: TablePlan, sources: Sequence[int], *, pending: bool) -> str:
+    """The saved rows in the table's present types. `sources[i]` is where column `i` stood when they were saved.
+
+    `k<n>` is a row's key, or all of it when there is none.
+    """
+    assert plan.saved is not None
+    before, after = "ab" if plan.inverted else "ba"
+    op = "CASE op WHEN 'i' THEN 'd' WHEN 'd' THEN 'i' ELSE op END" if plan.inverted else "op"
+    items = ["s.rid", f"{op} AS op", "s.nth", "s.rest"]
+    for i, source in enumerate(sources):
+        kind = table.stored[i].type
+        items += [
+            f"CAST(s.{before}{source} AS {kind}) AS b{i}",
+            f"CAST(s.{after}{source} AS {kind}) AS a{i}",
+        ]
+    identifying = [i for i, source in enumerate(sources) if not plan.key or plan.columns[source].name in plan.key]
+    for i in identifying:
+        either = f"CASE WHEN s.op = 'i' THEN s.a{sources[i]} ELSE s.b{sources[i]} END"
+        items.append(f"CAST({either} AS {table.stored[i].type}) AS k{i}")
+    return f"(SELECT {commas(items)} FROM {spell.saved(plan.saved)} s{' WHERE NOT s.undone' if pending else ''})"
+
+
+def other_keys(spell: Spelling, table: Table, plan: TablePlan, sources: Sequence[int], key: Sequence[int]) -> str:
+    """A hash `h` for each row of the slice whose key is not among the saved rows."""
+    identifying = key or range(len(sources))
+    if key:
+        ours = equal("d.k", "x.c", key)
+    else:
+        ours = " = ".join(spell.fingerprint(cells(table, prefix, identifying)) for prefix in ("d.k", "x.c"))
+    return (
+        f"(SELECT {spell.quick_hash(cells(table, 'x.c', identifying))} AS h FROM {spell.scan(table, plan.census_where)} x "
+        f"WHERE NOT EXISTS (SELECT 1 FROM {saved_rows(spell, table, plan, sources, pending=False)} d WHERE {ours}))"
+    )
+
+
+def census_of(keys: str, buckets: int) -> str:
+    return f"SELECT h % {buckets} AS bucket, count(*) AS n, sum(h) AS total FROM {keys} x GROUP BY 1"
+
+
+def census_name(plan: TablePlan) -> str:
+    return f"{plan.saved}_k"
+
+
+def _take_census(session: Session, table: Table, plan: TablePlan) -> TablePlan:
+    lasting = plan.where is not None and sql.is_lasting(plan.where, session.dialect)
+    plan = replace(plan, census_where=plan.where if lasting else None)
+    keys = other_keys(session.spell, table, plan, range(len(table.stored)), positions(table, plan.key))
+    small = session.count(f"(SELECT 1 FROM {keys} y LIMIT {SMALL_CENSUS + 1})") <= SMALL_CENSUS
+    plan = replace(plan, census=FINE_BUCKETS if small else COARSE_BUCKETS)
+    census = session.spell.saved(census_name(plan))
+    session.execute(f"CREATE TABLE {census} AS {census_of(keys, plan.census)}")
+    session.make_private(census)
+    return plan
+
+
+def _tells_apart(session: Session, table: Table, key: list[int], gone: str, new: str) -> bool:
+    names = commas(f"c{i}" for i in key)
+    missing = any_of(f"c{i} IS NULL" for i in key)
+    for rows in (gone, new):
+        if session.count(f"(SELECT 1 FROM {rows} y GROUP BY {names} HAVING count(*) > 1 OR bool_or({missing}))"):
+            return False
+    touched = f"(SELECT {names} FROM {gone} g UNION ALL SELECT {names} FROM {new} n)"
+    shares = f"EXISTS (SELECT 1 FROM {touched} y WHERE {equal('x.c', 'y.c', key)})"
+    return session.count(session.spell.scan(table), shares) == session.count(new)
+
+
+def _stored(column: Column, value: str) -> str:
+    return value if column.type == column.saved_type else f"CAST({value} AS {column.saved_type})"
+
+
+def _keyed(spell: Spelling, table: Table, key: list[int], loose: list[int], gone: str, new: str) -> str:
+    changed = {i: f"(NOT {spell.same(column, f'g.c{i}', f'n.c{i}')})" for i, column in enumerate(table.stored)}
+    both = "g.here AND n.here"
+    pairs = []
+    for i, column in enumerate(table.stored):
+        kept = "TRUE" if i in key else f"g.here IS NULL OR n.here IS NULL OR {changed[i]}"
+        pairs += [f"CASE WHEN {kept} THEN {_stored(column, f'{side}.c{i}')} END" for side in "gn"]
+    rest = rest_hash(spell, table, "n.c", {i: flag for i, flag in changed.items() if i not in {*loose, *key}})
+    return (
+        f"SELECT row_number() OVER (), CASE WHEN {both} THEN 'u' WHEN n.here THEN 'i' ELSE 'd' END, NULL, "
+        f"CASE WHEN {both} THEN {rest} END, FALSE, {commas(pairs)} "
+        f"FROM (SELECT *, TRUE AS here FROM {gone} x) g FULL JOIN (SELECT *, TRUE AS here FROM {new} x) n "
+        f"ON {equal('g.c', 'n.c', key)} WHERE g.here IS NULL OR n.here IS NULL OR {any_of(changed.values())}"
+    )
+
+
+def _keyless(spell: Spelling, table: Table, gone: str, new: str) -> str:
+    every = range(len(table.stored))
+    row, fingerprint = commas(f"x.c{i}" for i in every), spell.fingerprint(cells(table, "x.c"))
+    pairs = commas(
+        f"CASE WHEN m.step = {step} THEN {_stored(column, f'm.c{i}')} END"
+        for i, column in enumerate(table.stored)
+        for step in (-1, 1)
+    )
+    return (
+        f"WITH _rb_moves AS (SELECT {fingerprint} AS f, -1 AS step, {row} FROM {gone} x "
+        f"UNION ALL SELECT {fingerprint}, 1, {row} FROM {new} x), "
+        "_rb_ranked AS (SELECT *, row_number() OVER (PARTITION BY f, step) AS place, "
+        "sum(step) OVER (PARTITION BY f) AS net FROM _rb_moves), "
+        f"_rb_copies AS (SELECT {fingerprint} AS f, count(*) AS n FROM {spell.scan(table)} x "
+        f"WHERE {spell.within_range(table, 'x', '_rb_moves', 'c', every)} GROUP BY 1) "
+        "SELECT row_number() OVER (), CASE WHEN m.step = 1 THEN 'i' ELSE 'd' END, "
+        f"coalesce(h.n, 0) + CASE WHEN m.step = 1 THEN 1 - m.place ELSE m.place END, NULL, FALSE, {pairs} "
+        "FROM _rb_ranked m LEFT JOIN _rb_copies h ON h.f = m.f WHERE m.place <= m.net * m.step"
+    )

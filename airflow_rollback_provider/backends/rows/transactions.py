@@ -1,0 +1,107 @@
+"""The transactions around an undo and around its dry run."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+from airflow_rollback_provider.backends.base import UndoRequest
+from airflow_rollback_provider.backends.rows.attempts import persist
+from airflow_rollback_provider.backends.rows.markers import commit_with_marker, read_marker
+from airflow_rollback_provider.backends.rows.session import Beyond, Contention, Session, Violation
+from airflow_rollback_provider.backends.rows.subject import find_table
+from airflow_rollback_provider.backends.rows.undo import Undo
+from airflow_rollback_provider.core.errors import Code, Problem, RollbackError
+from airflow_rollback_provider.core.plans import Reason, TableOutcome, UndoOutcome
+from airflow_rollback_provider.core.tables import Table
+
+
+class UndoTransactions:
+    def __init__(self, session: Session) -> None:
+        self._session = session
+        self._watched: dict[str, Table] = {}
+        self._violations = 0
+
+    def undo(self, request: UndoRequest, sealed: Callable[[UndoOutcome], None]) -> UndoOutcome | None:
+        session = self._session
+        slices = [(find_table(session, plan), plan.where) for plan in request.plan.written]
+
+        def work(fenced: bool) -> UndoOutcome | None:
+            tables = [*(table for table, _ in slices), *self._watched.values()]
+            with session.holding(slices), session.transaction(tables, fenced=fenced):
+                if read_marker(session, request.key):
+                    return None
+                undo, outcome = self._run(request)
+                if outcome.applied:
+                    outcome = undo.seal(outcome)
+                    sealed(outcome)
+                    commit_with_marker(session, request.key, request.attempt)
+                return outcome
+
+        return persist(session, work, self._widen)
+
+    def rehearse(self, requests: Sequence[UndoRequest]) -> list[UndoOutcome]:
+        session = self._session
+
+        def work(fenced: bool) -> list[UndoOutcome]:
+            found = [session.find(plan.sql) for request in requests for plan in request.plan.written]
+            tables = [table for table in found if table and not table.is_view]
+            outcomes: list[UndoOutcome] = []
+            with session.transaction([*tables, *self._watched.values()], fenced=fenced):
+                for request in requests:
+                    outcomes.append(self._rehearse(request, requests, outcomes))
+                    if not outcomes[-1].lets_earlier_go(request.on_conflict) or self._violations > 1:
+                        break
+            return outcomes
+
+        return persist(session, work, self._widen)
+
+    def _rehearse(
+        self, request: UndoRequest, requests: Sequence[UndoRequest], before: list[UndoOutcome]
+    ) -> UndoOutcome:
+        done = [earlier for earlier, outcome in zip(requests, before, strict=False) if outcome.complete]
+        settled = {table.saved for earlier in done for table in earlier.plan.written}
+        request = replace(
+            request, unresolved=tuple(table for table in request.unresolved if table.saved not in settled)
+        )
+        try:
+            undo, outcome = self._run(request, rehearsed=done)
+            if outcome.applied:
+                undo.mark_settled(outcome)
+        except Contention:
+            raise
+        except RollbackError as error:
+            return UndoOutcome(applied=False, problem=error.problem)
+        return outcome
+
+    def _run(self, request: UndoRequest, rehearsed: Sequence[UndoRequest] = ()) -> tuple[Undo, UndoOutcome]:
+        undo = Undo(self._session, request, list(self._watched.values()))
+        undo.verify_saved_rows()
+        outcome = undo.judge()
+        earlier = {table.label for other in rehearsed for table in other.plan.written}
+        children = {key.child.label for subject in undo.program.subjects for key in subject.rules.incoming}
+        # Some engines see a child's removal only after its commit, which a dry run never reaches.
+        if not outcome.applied or (self._session.keys_see_old_rows and earlier & children):
+            return undo, outcome
+        try:
+            undo.write()
+        except Violation as violation:
+            self._violations += 1
+            if self._violations == 1:
+                # The row in the way may be newer than our snapshot. Judged again, it becomes a conflict of its own.
+                raise Contention from None
+            return undo, _refused(outcome, violation)
+        return undo, outcome
+
+    def _widen(self, beyond: Beyond) -> None:
+        self._watched |= {table.label: table for table in beyond.tables}
+
+
+def _refused(outcome: UndoOutcome, violation: Violation) -> UndoOutcome:
+    problem = Problem(
+        Code.CONFLICT.value,
+        f"The undo would break a constraint, so nothing was changed. {violation.message}",
+        "Settle the rows that are in the way, or relax the constraint, and undo again.",
+    )
+    unknown = TableOutcome(", ".join(table.label for table in outcome.tables), conflicts={Reason.CONSTRAINT.value: 1})
+    return UndoOutcome(applied=False, tables=(unknown,), problem=problem, notes=outcome.notes)

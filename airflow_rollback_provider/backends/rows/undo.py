@@ -1,0 +1,195 @@
+"""Runs an undo in the open transaction: judge, write, confirm, and save what it changed."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from airflow_rollback_provider.backends.base import UndoRequest
+from airflow_rollback_provider.backends.rows import verdicts
+from airflow_rollback_provider.backends.rows.program import Program
+from airflow_rollback_provider.backends.rows.saved import census_name, read_digest, save, usable_key
+from airflow_rollback_provider.backends.rows.session import Beyond, Session
+from airflow_rollback_provider.backends.rows.spelling import commas
+from airflow_rollback_provider.backends.rows.subject import Subject
+from airflow_rollback_provider.core.errors import Code, Problem, RollbackError
+from airflow_rollback_provider.core.plans import REASONS, Reason, TableOutcome, TablePlan, UndoOutcome, UndoPlan
+from airflow_rollback_provider.core.tables import Table
+
+MENDING_ROUNDS = 2
+
+
+class Undo:
+    def __init__(self, session: Session, request: UndoRequest, watched: Sequence[Table] = ()) -> None:
+        self._session = session
+        self._request = request
+        session.execute(session.spell.set(request.plan.settings))
+        self.program = Program(session, request, watched)
+
+    def verify_saved_rows(self) -> None:
+        session, pending = self._session, 0
+        session.progress("Verifying the saved rows")
+        for plan in self._request.plan.written:
+            names = [plan.saved or "", *([census_name(plan)] if plan.census else [])]
+            tables = [session.find(session.spell.saved(name)) for name in names]
+            if tables[0] is None or None in tables:
+                raise _damaged(plan, "are missing")
+            if not session.may(tables[0], "SELECT"):
+                raise RollbackError(
+                    Code.NO_PRIVILEGE,
+                    f"This role may not read the saved rows of {plan.label}.",
+                    "Undo as the role that made the change, or as a member of it.",
+                )
+            if len(tables[0].columns) != 5 + 2 * len(plan.columns) or read_digest(session, plan) != plan.digest:
+                raise _damaged(plan, "do not match the count and digest in their receipt")
+            pending += session.count(tables[0].sql, "NOT undone")
+        if pending != self._request.pending:
+            raise _damaged(self._request.plan.written[0], "are not marked as the ledger says")
+
+    def judge(self) -> UndoOutcome:
+        """What the undo would do. It is `applied` if the conflict mode lets it go ahead."""
+        session, program, mode = self._session, self.program, self._request.on_conflict
+        session.progress("Comparing before, after and now")
+        for subject in program.subjects:
+            session.execute(verdicts.classify(subject))
+            if session.value(verdicts.vanished(subject)):
+                session.execute(verdicts.explain_vanished(subject))
+            session.execute([*program.holds(subject), *verdicts.decide(subject, mode)])
+            if mode == "overwrite" and subject.key:
+                subject.written = self._differing(subject)
+        # A row left alone may in turn block another, which matters only when the rest is to be written.
+        statements, conflicts = program.find_conflicts(), -1
+        while True:
+            session.execute(statements)
+            outcome = UndoOutcome(
+                applied=True,
+                tables=tuple(map(self._tally, program.subjects)),
+                notes=tuple(note for subject in program.subjects for note in subject.notes),
+            )
+            if mode != "skip" or not statements or outcome.conflicts in {0, conflicts}:
+                break
+            conflicts = outcome.conflicts
+        writes = any(table.removed or table.reverted or table.restored for table in outcome.tables)
+        if outcome.conflicts and not (mode == "skip" and writes):
+            return replace(outcome, applied=False, problem=_conflict(outcome, mode))
+        return outcome
+
+    def write(self) -> None:
+        """Raises `Beyond` to ask for more tables to be watched, and `UNCONFIRMED` unless every table is right."""
+        session, program = self._session, self.program
+        session.progress("Writing the undo")
+        session.execute(program.write())
+        session.progress("Confirming by reading again")
+        for rounds_left in reversed(range(1 + MENDING_ROUNDS * program.has_triggers)):
+            self._require_explained()
+            counts = [(table, int(session.value(query))) for table, query in program.confirmations()]
+            wrong = [(table, count) for table, count in counts if count]
+            if not wrong:
+                return
+            if rounds_left:
+                session.execute(program.mend())
+        where = commas(f"{count:,} in {table.label}" for table, count in wrong)
+        raise RollbackError(
+            Code.UNCONFIRMED,
+            f"Read again after the undo, some rows were not as they should be ({where}), so nothing was changed.",
+            "A trigger or a cascade rewrites them. If a column is meant to change, undo with --volatile COLUMN; "
+            "otherwise disable the trigger for the undo.",
+        )
+
+    def seal(self, outcome: UndoOutcome) -> UndoOutcome:
+        """Save what the undo changed, so that it can itself be undone, and mark the rows that it settled."""
+        session, plan = self._session, self._request.plan
+        subjects = sorted(self.program.subjects, key=lambda subject: plan.written.index(subject.plan))
+        tables = tuple(self._save(subject, f"{self._request.attempt}_{i}") for i, subject in enumerate(subjects))
+        self.mark_settled(outcome)
+        session.execute(session.spell.advance_sequences(plan.sequences))
+        return replace(outcome, redo=UndoPlan(tables, plan.attribution, plan.settings, self.program.began))
+
+    def mark_settled(self, outcome: UndoOutcome) -> None:
+        if outcome.complete:
+            return
+        for subject in self.program.subjects:
+            self._session.execute(
+                f"UPDATE {self._session.spell.saved(subject.plan.saved or '')} SET undone = TRUE "
+                f"WHERE rid IN (SELECT rid FROM {subject.work} WHERE NOT ({verdicts.IN_CONFLICT}))"
+            )
+
+    def _require_explained(self) -> None:
+        query = self.program.unexplained()
+        names = [name for (name,) in self._session.query(query)] if query else []
+        if names:
+            raise Beyond(self._session.written_tables(names))
+
+    def _differing(self, subject: Subject) -> list[int]:
+        """A row that someone put back under our key may differ in any column."""
+        flags = commas(f"bool_or(NOT {subject.same(i, 'w.n', 'w.t')})" for i in subject.mapped)
+        (row,) = self._session.query(f"SELECT {flags} FROM {subject.work} w WHERE act = 'update'")
+        return [i for i in subject.mapped if row[i] or i in subject.written]
+
+    def _tally(self, subject: Subject) -> TableOutcome:
+        rows = self._session.query(
+            f"SELECT op, verdict, act IS NOT NULL, forced, merged, count(*) FROM {subject.work} GROUP BY 1, 2, 3, 4, 5"
+        )
+        counts = dict.fromkeys(("removed", "reverted", "restored", "already", "merged", "overwritten"), 0)
+        conflicts: dict[str, int] = {}
+        for op, verdict, acts, forced, merged, count in rows:
+            if verdict not in {"clean", "done"}:
+                conflicts[verdict] = conflicts.get(verdict, 0) + count
+                continue
+            counts[{"i": "removed", "u": "reverted", "d": "restored"}[op] if acts else "already"] += count
+            counts["merged"] += count if acts and merged else 0
+            counts["overwritten"] += count if forced else 0
+        return TableOutcome(subject.plan.label, conflicts=dict(sorted(conflicts.items())), **counts)
+
+    def _save(self, subject: Subject, name: str) -> TablePlan:
+        session, table, plan = self._session, subject.table, subject.plan
+        every = range(len(table.stored))
+        place = commas(f"r{i}" for i in range(session.spell.row_id_width))
+        gone, new = (
+            f"(SELECT {place}, {commas(f'{side}{i} AS c{i}' for i in every)} FROM {subject.work} WHERE {which})"
+            for side, which in (("n", "act <> 'insert'"), ("t", "act <> 'delete'"))
+        )
+        session.require_unraced(table, gone)
+
+        def names(places: Sequence[int] | set[int]) -> tuple[str, ...]:
+            return tuple(table.stored[i].name for i in places)
+
+        redo = TablePlan(
+            plan.schema,
+            plan.name,
+            plan.label,
+            None if subject.altered else plan.where,
+            key=names(subject.key) and usable_key(session, table, names(subject.key), gone, new),
+            volatile=names(subject.volatile),
+            stamped=names(subject.stamped),
+            declared=plan.declared,
+            direct=plan.direct,
+            saved=name,
+        )
+        # Without a key, a restored row that a trigger or a default has filled in would pass for someone else's.
+        exact = bool(redo.key) or len(subject.strict) == len(table.stored)
+        return save(session, table, redo, gone, new, tally=exact)
+
+
+def _damaged(plan: TablePlan, what: str) -> RollbackError:
+    return RollbackError(
+        Code.SAVED_ROWS_DAMAGED,
+        f"The saved rows of {plan.label} (_rollback.{plan.saved}) {what}. Nothing was changed.",
+        "Restore that table from a backup, and undo again.",
+    )
+
+
+def _conflict(outcome: UndoOutcome, mode: str) -> Problem:
+    found = [
+        f"{count:,} in {table.label}, where {REASONS[Reason(reason)]}"
+        for table in outcome.tables
+        for reason, count in table.conflicts.items()
+    ]
+    fix = {
+        "stop": "Look at the rows with --dry-run --sample. Then settle them, or undo with --on-conflict skip or overwrite.",
+        "skip": "Settle the rows, undo with --on-conflict overwrite, or accept the result with `keep`.",
+        "overwrite": "Overwriting never removes other writers' further rows or breaks a constraint. Settle these by hand.",
+    }[mode]
+    rows = "row is" if outcome.conflicts == 1 else "rows are"
+    message = f"{outcome.conflicts:,} {rows} in conflict, so nothing was changed: {'; '.join(found)}."
+    return Problem(Code.CONFLICT.value, message, fix)

@@ -1,0 +1,183 @@
+"""The three-way merge of before, after and now, as statements that fill a subject's work table.
+
+For each saved row that is not undone yet, the work table holds:
+
+- `verdict`: `clean`, `done`, or the reason for a conflict; `forced` if a person overrode that;
+- `act`: what the undo does to the row, or NULL;
+- `n<i>`: the row as it is now, and `t<i>`: as it should be afterwards;
+- `k<i>`: its key; or, without one, its fingerprints `f` and `g`, and how many copies of each the table has.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from airflow_rollback_provider.backends.rows.saved import census_name, census_of, other_keys, positions, rest_hash
+from airflow_rollback_provider.backends.rows.spelling import all_of, any_of, commas, equal
+from airflow_rollback_provider.backends.rows.subject import Subject
+from airflow_rollback_provider.core.plans import Reason
+
+IN_CONFLICT = "verdict NOT IN ('clean', 'done')"
+
+
+def classify(subject: Subject) -> list[str]:
+    rows = _keyed(subject) if subject.key else _keyless(subject)
+    act = (
+        "CASE WHEN verdict = 'done' THEN NULL WHEN op = 'i' THEN 'delete' "
+        "WHEN present THEN 'update' WHEN op = 'd' THEN 'insert' END"
+    )
+    select = f"SELECT y.*, CAST({act} AS varchar) AS act, FALSE AS forced, FALSE AS parked FROM ({rows}) y"
+    known = ["op", "verdict", "act", "present", *([f"k{i}" for i in subject.key] or ["f", "g"])]
+    return [subject.spell.create_temp(subject.work, select), *subject.spell.analyze(subject.work, known)]
+
+
+def vanished(subject: Subject) -> str:
+    """A query for how many rows that we inserted are gone. With none, `explain_vanished` has nothing to do."""
+    return f"SELECT count(*) FROM {subject.work} WHERE op = 'i' AND NOT present"
+
+
+def explain_vanished(subject: Subject) -> list[str]:
+    """A row that we inserted and that is gone was deleted, unless it may have been edited into another."""
+    spell, plan, work = subject.spell, subject.plan, subject.work
+    if not plan.inserted:
+        return []
+    doubt = "TRUE"
+    if plan.census and not subject.altered:
+        now = census_of(other_keys(spell, subject.table, plan, subject.sources, subject.key), plan.census)
+        then = spell.saved(census_name(plan))
+        doubt = (
+            f"EXISTS (SELECT 1 FROM ({now}) n LEFT JOIN {then} o ON o.bucket = n.bucket "
+            "WHERE o.bucket IS NULL OR o.n <> n.n OR o.total <> n.total)"
+        )
+        if not subject.key:
+            doubt += f" OR EXISTS (SELECT 1 FROM {work} GROUP BY f HAVING max(copies) > max(nth))"
+    statements = [f"UPDATE {work} SET verdict = '{Reason.KEY_MOVED}' WHERE op = 'i' AND NOT present AND ({doubt})"]
+    if not subject.key and plan.deleted:
+        # Here an update is a removed row and an added one, and nothing says which belong together.
+        statements.append(
+            f"UPDATE {work} SET verdict = '{Reason.COUNT_MOVED}' WHERE verdict = 'clean' AND ({vanished(subject)}) > 0"
+        )
+    return statements
+
+
+def hold_for(subject: Subject, other: Subject | None, *, only_done: bool) -> str:
+    """Hold the rows that a later change, still in place, also wrote: undoing it would bring our write back.
+
+    `other` is `None` when its rows cannot be read.
+    """
+    names = [subject.table.stored[i].name for i in subject.key]
+    if other and names and set(names) == {other.table.stored[i].name for i in other.key}:
+        pairs = zip(subject.key, positions(other.table, names), strict=True)
+        shared = f"EXISTS (SELECT 1 FROM {other.saved()} o WHERE {all_of(f'o.k{j} = w.k{i}' for i, j in pairs)})"
+    elif other and not subject.key and not other.key and other.sources == subject.sources:
+        shared, only_done = f"w.f IN (SELECT {other.fingerprint('o.k')} FROM {other.saved()} o)", True
+    else:
+        shared, only_done = "TRUE", True
+    verdicts = "'done'" if only_done else "'done', 'clean'"
+    return f"UPDATE {subject.work} AS w SET verdict = '{Reason.BUILT_ON}' WHERE verdict IN ({verdicts}) AND {shared}"
+
+
+def decide(subject: Subject, on_conflict: str) -> list[str]:
+    """Leave an `act` only on the rows that are to be written."""
+    statements = [f"UPDATE {subject.work} SET act = NULL WHERE {IN_CONFLICT}"]
+    if on_conflict == "overwrite":
+        statements.insert(
+            0,
+            f"UPDATE {subject.work} SET forced = TRUE, verdict = 'clean', "
+            "act = CASE WHEN op = 'i' AND NOT present THEN NULL ELSE act END "
+            f"WHERE {IN_CONFLICT} AND verdict <> '{Reason.KEY_REPEATED}'",
+        )
+    return statements
+
+
+def _pristine(subject: Subject, prefix: str) -> str:
+    """Nobody has written into the columns added since, which removing the row would lose."""
+    return all_of(
+        f"({prefix}{i} IS NULL OR {subject.spell.same(subject.table.stored[i], f'{prefix}{i}', subject.untouched_value(i))})"
+        for i in subject.added
+    )
+
+
+def _common(subject: Subject, targets: Sequence[str]) -> list[str]:
+    return [
+        "d.rid",
+        "d.op",
+        "d.nth",
+        "n.r0 IS NOT NULL AS present",
+        *(f"n.r{i}" for i in range(subject.spell.row_id_width)),
+        *(f"n.c{i} AS n{i}" for i in range(len(subject.table.stored))),
+        *(f"{target} AS t{i}" for i, target in enumerate(targets)),
+        *(f"CASE WHEN n.r0 IS NULL THEN {subject.untouched_value(i)} ELSE n.c{i} END AS t{i}" for i in subject.added),
+    ]
+
+
+def _keyed(subject: Subject) -> str:
+    spell, table, mapped = subject.spell, subject.table, subject.mapped
+    changed = {i: f"(NOT {subject.same(i, 'd.b', 'd.a')})" for i in mapped}
+    ours = {i: subject.same(i, "n.c", "d.a") for i in mapped}
+    old = {i: subject.same(i, "n.c", "d.b") for i in mapped}
+    excused = {i: subject.excused(i, f"n.c{i}") for i in mapped}
+    edited = subject.written
+    repeated = "FALSE" if subject.key_is_enforced else "count(*) OVER (PARTITION BY d.rid) > 1"
+    verdict = f"""CASE WHEN {repeated} THEN '{Reason.KEY_REPEATED}'
+        WHEN d.op = 'i' THEN CASE WHEN n.r0 IS NULL THEN 'done'
+            WHEN {all_of(f"({ours[i]} OR {excused[i]})" for i in mapped)} AND {_pristine(subject, "n.c")} THEN 'clean'
+            ELSE '{Reason.EDITED}' END
+        WHEN d.op = 'd' THEN CASE WHEN n.r0 IS NULL THEN 'clean'
+            WHEN {all_of(f"({old[i]} OR {excused[i]})" for i in mapped)} THEN 'done'
+            ELSE '{Reason.KEY_TAKEN}' END
+        WHEN n.r0 IS NULL THEN CASE
+            WHEN {any_of(f"({changed[i]} AND NOT {subject.excused(i, f'd.a{i}')})" for i in edited)}
+            THEN '{Reason.DELETED}' ELSE 'done' END
+        WHEN {any_of(f"({changed[i]} AND NOT ({ours[i]} OR {old[i]} OR {excused[i]}))" for i in edited)}
+            THEN '{Reason.EDITED}'
+        WHEN {any_of(f"({changed[i]} AND {ours[i]})" for i in edited)} THEN 'clean'
+        ELSE 'done' END"""
+    targets = [
+        f"CASE WHEN d.op <> 'u' OR ({changed[i]} AND ({ours[i]} OR NOT {excused[i]})) THEN d.b{i} ELSE n.c{i} END"
+        if i in edited
+        else f"CASE WHEN d.op <> 'u' THEN d.b{i} ELSE n.c{i} END"
+        for i in mapped
+    ]
+    unhashed = {*positions(table, [*subject.plan.volatile, *subject.plan.stamped]), *subject.key}
+    rest = rest_hash(spell, table, "n.c", {i: flag for i, flag in changed.items() if i not in unhashed})
+    merged = "FALSE" if subject.altered else f"CASE WHEN d.op = 'u' AND n.r0 IS NOT NULL THEN d.rest <> {rest} END"
+    items = [
+        *_common(subject, targets),
+        *(f"d.k{i}" for i in subject.key),
+        f"CAST({verdict} AS varchar) AS verdict",
+        f"({merged}) IS TRUE AS merged",
+    ]
+    joined = f"FROM {subject.saved()} d LEFT JOIN {spell.scan(table)} n ON {equal('n.c', 'd.k', subject.key)}"
+    if subject.key_is_enforced:
+        return f"SELECT {commas(items)} {joined}"
+    numbered = f"SELECT {commas(items)}, row_number() OVER (PARTITION BY d.rid) AS candidate {joined}"
+    return f"SELECT * FROM ({numbered}) x WHERE candidate = 1"
+
+
+def _keyless(subject: Subject) -> str:
+    place = commas(f"x.r{i}" for i in range(subject.spell.row_id_width))
+    verdict = f"""CASE WHEN d.op = 'i' THEN
+            CASE WHEN n.r0 IS NULL THEN 'done' WHEN n.pristine THEN 'clean' ELSE '{Reason.EDITED}' END
+        WHEN n.r0 IS NOT NULL THEN 'done'
+        WHEN coalesce(copies.n, 0) < min(d.nth) OVER (PARTITION BY d.f) - 1 THEN '{Reason.COUNT_MOVED}'
+        ELSE 'clean' END"""
+    items = [
+        *_common(subject, [f"d.k{i}" for i in subject.mapped]),
+        "d.f",
+        "d.g",
+        "coalesce(copies.n, 0) AS copies",
+        "coalesce(alike.n, 0) AS alike",
+        f"CAST({verdict} AS varchar) AS verdict",
+        "FALSE AS merged",
+    ]
+    return (
+        f"WITH _rb_saved AS (SELECT x.*, {subject.fingerprint('x.k')} AS f, "
+        f"{subject.fingerprint('x.k', loose=True)} AS g FROM {subject.saved()} x), "
+        f"_rb_now AS (SELECT x.*, row_number() OVER (PARTITION BY x.f ORDER BY {place}) AS nth, "
+        f"bool_and({_pristine(subject, 'x.c')}) OVER (PARTITION BY x.f) AS pristine "
+        f"FROM {subject.candidates('_rb_saved', 'k')} x WHERE x.g IN (SELECT g FROM _rb_saved)) "
+        f"SELECT {commas(items)} FROM _rb_saved d LEFT JOIN _rb_now n ON n.f = d.f AND n.nth = d.nth "
+        "LEFT JOIN (SELECT f, count(*) AS n FROM _rb_now GROUP BY f) copies ON copies.f = d.f "
+        "LEFT JOIN (SELECT g, count(*) AS n FROM _rb_now GROUP BY g) alike ON alike.g = d.g"
+    )
