@@ -131,7 +131,8 @@ class DuckDBSession(Session):
                 if self.count(new, f"r0 NOT IN (SELECT r0 FROM {gone}) AND {referenced}"):
                     raise RollbackError(
                         Code.NOT_UNDOABLE,
-                        f"The change writes rows of {key.parent.label} and rows of {key.child.label} that refer to them. "
+                        f"The change writes rows of {key.parent.label} and rows of {key.child.label} "
+                        "that refer to them. "
                         "DuckDB's foreign keys would not let one transaction undo both, so nothing was changed.",
                         "Write the rows that are referred to in one step, and those that refer to them in the next.",
                     )
@@ -166,7 +167,8 @@ class DuckDBSession(Session):
                 [
                     f"CREATE SCHEMA IF NOT EXISTS {quote(STORE)}",
                     f"CREATE TABLE {TARGET} AS SELECT '{uuid.uuid4()}' AS id",
-                    f'CREATE TABLE {MARKERS} (name VARCHAR PRIMARY KEY, attempt VARCHAR NOT NULL, "at" TIMESTAMPTZ DEFAULT now())',
+                    f"CREATE TABLE {MARKERS} (name VARCHAR PRIMARY KEY, attempt VARCHAR NOT NULL, "
+                    '"at" TIMESTAMPTZ DEFAULT now())',
                 ]
             )
 
@@ -184,7 +186,8 @@ class DuckDBSession(Session):
             f"SELECT * FROM read_csv({name}, header = true, auto_detect = false, hive_partitioning = false, "
             f"allow_quoted_nulls = false, quote = '\"', escape = '\"', delim = {self.spell.literal(layout.delimiter)}, "
             f"encoding = '{layout.encoding.removesuffix('-sig')}', "
-            f"columns = {{{commas(f'{self.spell.literal(column)}: {self.spell.literal(_TEXT)}' for column in layout.names)}}})"
+            "columns = "
+            f"{{{commas(f'{self.spell.literal(column)}: {self.spell.literal(_TEXT)}' for column in layout.names)}}})"
             for name, layout in zip(names, common_layouts(paths), strict=True)
         )
 

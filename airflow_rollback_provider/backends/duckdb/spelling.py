@@ -41,7 +41,7 @@ class DuckDBSpelling(Spelling):
         return [self.fingerprint([Cell(column, self.read(column, alias)) for column in table.stored])]
 
     def exact(self, cell: Cell) -> list[str]:
-        """Values that are equal only when the cells are the same. Text alone hides the member of a union or a variant."""
+        """Values that are equal only when the cells are the same. Text alone hides a union's or variant's member."""
         column, value = cell
         if self.is_plain(column) or _DECIMAL.fullmatch(column.type) or column.type in {"BOOLEAN", "UUID", "BLOB"}:
             return [value]

@@ -20,8 +20,9 @@ WITH RECURSIVE typed AS (
     WHERE attrelid = {oid} AND attnum > 0 AND NOT attisdropped
   UNION ALL
     SELECT attnum, typbasetype, typtypmod FROM typed JOIN pg_catalog.pg_type t ON t.oid = kind WHERE typtype = 'd')
-SELECT attname::text, format_type(kind, size), t.typnamespace = 'pg_catalog'::regnamespace, format_type(atttypid, atttypmod),
-       a.attnum, NOT attnotnull, pg_get_expr(adbin, adrelid), attgenerated <> '', attidentity = 'a'
+SELECT attname::text, format_type(kind, size), t.typnamespace = 'pg_catalog'::regnamespace,
+       format_type(atttypid, atttypmod), a.attnum, NOT attnotnull, pg_get_expr(adbin, adrelid),
+       attgenerated <> '', attidentity = 'a'
 FROM typed JOIN pg_catalog.pg_type t ON t.oid = kind AND typtype <> 'd'
 JOIN pg_catalog.pg_attribute a ON attrelid = {oid} AND a.attnum = typed.attnum
 LEFT JOIN pg_catalog.pg_attrdef ON adrelid = {oid} AND adnum = a.attnum

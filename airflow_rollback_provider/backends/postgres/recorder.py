@@ -28,7 +28,8 @@ MAX_MARKS = 20
 _OURS = "xmin = CAST(pg_current_xact_id() AS xid)"
 _TRUNCATE_WRITES = "CAST(CAST('pg_class' AS regclass) AS oid), CAST(CAST('pg_index' AS regclass) AS oid)"
 _OUR_LOCKS = (
-    "SELECT c.oid, relfilenode, relkind::text, mode FROM pg_catalog.pg_locks JOIN pg_catalog.pg_class c ON c.oid = relation "
+    "SELECT c.oid, relfilenode, relkind::text, mode FROM pg_catalog.pg_locks JOIN "
+    "pg_catalog.pg_class c ON c.oid = relation "
     "WHERE pid = pg_backend_pid() AND locktype = 'relation' AND relpersistence <> 't' AND relkind IN ('r', 'f')"
 )
 
@@ -79,7 +80,8 @@ class PostgresRecorder(Recorder):
             if kind == "f" and mode not in {"AccessShareLock", "RowShareLock"}:
                 raise RollbackError(
                     Code.NOT_UNDOABLE,
-                    f"The change may write to the foreign table {session.catalog.by_oid(oid).label}. Nothing was changed.",
+                    f"The change may write to the foreign table {session.catalog.by_oid(oid).label}. "
+                    "Nothing was changed.",
                     "Run that part on the database that holds the rows.",
                 )
         watched = {oid for watch in self._watches for oid in watch.members}
@@ -120,16 +122,16 @@ class PostgresRecorder(Recorder):
         session, spell, scope = self._session, self._spell, watch.scope
         table = scope.table
         counted = f"(SELECT * FROM {watch.image} x WHERE {watch.counted})"
-        afresh = f"SELECT * FROM {{}} x WHERE NOT ({watch.counted})"
         gone = session.temp(
             f"SELECT * FROM {spell.missing_from(table, counted, spell.scan(table))} x "
-            f"UNION ALL {afresh.format(watch.image)}"
+            f"UNION ALL SELECT * FROM {watch.image} x WHERE NOT ({watch.counted})"
         )
         session.execute(spell.analyze(gone, ["r0", "r1", *(f"c{i}" for i in positions(table, scope.key or table.key))]))
         if scope.copied is None:
-            old = f"(SELECT * FROM {watch.image} x WHERE {watch.counted})"
             with scope.hinting():
-                new = session.temp(f"SELECT * FROM {spell.missing_from(table, f'({self._rows(watch, None)})', old)} x")
+                new = session.temp(
+                    f"SELECT * FROM {spell.missing_from(table, f'({self._rows(watch, None)})', counted)} x"
+                )
             return Changes(scope, gone, new)
         created, killed = self._versions(watch, counts)
         alive = spell.scan(table)
@@ -211,6 +213,7 @@ class PostgresRecorder(Recorder):
             "CASE WHEN relkind <> 'S' THEN NULL WHEN has_sequence_privilege(c.oid, 'UPDATE') "
             "AND has_sequence_privilege(c.oid, 'SELECT, USAGE') THEN pg_sequence_last_value(c.oid) END "
             "FROM pg_catalog.pg_depend JOIN pg_catalog.pg_class c ON c.oid = objid "
-            f"WHERE classid = 'pg_class'::regclass AND refclassid = classid AND refobjid IN ({commas(map(str, owners))})"
+            "WHERE classid = 'pg_class'::regclass AND refclassid = classid AND refobjid IN "
+            f"({commas(map(str, owners))})"
         )
         return {name: position for name, position in rows if position is not None}

@@ -120,7 +120,8 @@ class PostgresSpelling(Spelling):
     def advance_sequences(self, positions: Mapping[str, int]) -> list[str]:
         return [
             f"SELECT setval(seqrelid, {position}) FROM pg_catalog.pg_sequence "
-            f"WHERE seqrelid = to_regclass({self.literal(name)}) AND CASE WHEN seqrelid = to_regclass({self.literal(name)}) "
+            f"WHERE seqrelid = to_regclass({self.literal(name)}) AND CASE WHEN seqrelid = "
+            f"to_regclass({self.literal(name)}) "
             f"THEN coalesce(({position} - pg_sequence_last_value(seqrelid)) * sign(seqincrement) > 0, true) END"
             for name, position in positions.items()
         ]

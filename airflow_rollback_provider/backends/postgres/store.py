@@ -30,7 +30,8 @@ def has_store(session: Session) -> bool:
 def require_store(session: Session) -> None:
     ((role, database, may_save, may_copy, read_only),) = session.query(
         f"SELECT quote_ident(current_user), quote_ident(current_database()), "
-        f"coalesce((SELECT has_schema_privilege(oid, 'CREATE') AND has_schema_privilege(oid, 'USAGE') FROM ({_SCHEMA}) s), "
+        "coalesce((SELECT has_schema_privilege(oid, 'CREATE') AND has_schema_privilege(oid, 'USAGE') "
+        f"FROM ({_SCHEMA}) s), "
         "has_database_privilege(current_database(), 'CREATE')), has_database_privilege(current_database(), 'TEMP'), "
         "current_setting('transaction_read_only') = 'on'"
     )

@@ -82,7 +82,8 @@ class Load:
         if bad := self._session.count(groups):
             raise RollbackError(
                 Code.BAD_SOURCE,
-                f"The source has {bad:,} NULL or repeated values of the key ({commas(self._key)}). Nothing was changed.",
+                f"The source has {bad:,} NULL or repeated values of the key ({commas(self._key)}). "
+                "Nothing was changed.",
                 "Select one row for each key.",
             )
 

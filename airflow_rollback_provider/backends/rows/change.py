@@ -146,6 +146,7 @@ def _require_privileges(session: Session, table: Table, plan: TablePlan) -> None
     if lacking:
         raise RollbackError(
             Code.NO_PRIVILEGE,
-            f"The undo would need {' and '.join(lacking)} on {table.label}, which this role lacks. Nothing was changed.",
+            f"The undo would need {' and '.join(lacking)} on {table.label}, which this role lacks. "
+            "Nothing was changed.",
             f"GRANT {', '.join(lacking)} ON {table.label} to the role.",
         )

@@ -134,7 +134,8 @@ def other_keys(spell: Spelling, table: Table, plan: TablePlan, sources: Sequence
     else:
         ours = " = ".join(spell.fingerprint(cells(table, prefix, identifying)) for prefix in ("d.k", "x.c"))
     return (
-        f"(SELECT {spell.quick_hash(cells(table, 'x.c', identifying))} AS h FROM {spell.scan(table, plan.census_where)} x "
+        f"(SELECT {spell.quick_hash(cells(table, 'x.c', identifying))} AS h FROM "
+        f"{spell.scan(table, plan.census_where)} x "
         f"WHERE NOT EXISTS (SELECT 1 FROM {saved_rows(spell, table, plan, sources, pending=False)} d WHERE {ours}))"
     )
 

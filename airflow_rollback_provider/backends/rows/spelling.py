@@ -126,7 +126,7 @@ class Spelling(ABC):
         """One transaction that a person can run."""
 
     def parking_value(self, table: Table, column: Column, number: str, wanted: str) -> str | None:
-        """A stand-in while unique values change places: different for each `number`, held by no row, not in `wanted`."""
+        """A stand-in while unique values change places: one for each `number`, in no row and not in `wanted`."""
         return None
 
     def advance_sequences(self, positions: Mapping[str, int]) -> list[str]:

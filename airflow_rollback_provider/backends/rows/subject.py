@@ -83,7 +83,7 @@ class Subject:
         return self.spell.fingerprint(cells(self.table, prefix, self.strict if loose else self.mapped))
 
     def candidates(self, rows: str, prefix: str) -> str:
-        """The table's rows that might equal one of `rows`, with their fingerprints `f` and, volatile cells aside, `g`."""
+        """The table's rows that might equal one of `rows`, with fingerprints: `f`, and `g` without volatile cells."""
         near = self.spell.within_range(self.table, "x", rows, prefix, self.strict)
         return (
             f"(SELECT x.*, {self.fingerprint('x.c')} AS f, {self.fingerprint('x.c', loose=True)} AS g "

@@ -186,9 +186,11 @@ def _conflict(outcome: UndoOutcome, mode: str) -> Problem:
         for reason, count in table.conflicts.items()
     ]
     fix = {
-        "stop": "Look at the rows with --dry-run --sample. Then settle them, or undo with --on-conflict skip or overwrite.",
+        "stop": "Look at the rows with --dry-run --sample. Then settle them, or undo with "
+        "--on-conflict skip or overwrite.",
         "skip": "Settle the rows, undo with --on-conflict overwrite, or accept the result with `keep`.",
-        "overwrite": "Overwriting never removes other writers' further rows or breaks a constraint. Settle these by hand.",
+        "overwrite": "Overwriting never removes other writers' further rows or breaks a constraint. "
+        "Settle these by hand.",
     }[mode]
     rows = "row is" if outcome.conflicts == 1 else "rows are"
     message = f"{outcome.conflicts:,} {rows} in conflict, so nothing was changed: {'; '.join(found)}."

@@ -93,7 +93,8 @@ def decide(subject: Subject, on_conflict: str) -> list[str]:
 def _pristine(subject: Subject, prefix: str) -> str:
     """Nobody has written into the columns added since, which removing the row would lose."""
     return all_of(
-        f"({prefix}{i} IS NULL OR {subject.spell.same(subject.table.stored[i], f'{prefix}{i}', subject.untouched_value(i))})"
+        f"({prefix}{i} IS NULL OR "
+        f"{subject.spell.same(subject.table.stored[i], f'{prefix}{i}', subject.untouched_value(i))})"
         for i in subject.added
     )
 
