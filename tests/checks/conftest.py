@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
+from contextlib import closing
+
 import duckdb
-import psycopg
 import pytest
 
+from airflow_rollback_provider.backends import backend_for
+from airflow_rollback_provider.core.changes import Limits
 from airflow_rollback_provider.core.checks import CheckScope
-from airflow_rollback_provider.core.errors import Code, RollbackError
-from airflow_rollback_provider.core.names import quote, split_name
-from airflow_rollback_provider.core.tables import Column, Table
 
 ORDERS = """
 CREATE TABLE orders (
@@ -26,33 +26,6 @@ INSERT INTO orders VALUES
     (7, '2026-01-02', 700, 700, 8, 'new', 'g@x.org'),
     (8, '2026-01-02', 600, 600, 9, 'new', 'h@x.org')
 """
-
-
-class Reader:
-    def __init__(self, dialect, connection):
-        self.dialect, self.connection = dialect, connection
-
-    def query(self, sql):
-        try:
-            return self.connection.execute(sql).fetchall()
-        except (duckdb.Error, psycopg.Error) as error:
-            raise RollbackError(Code.STATEMENT_FAILED, type(error).__name__, "Mend it.") from None
-
-    def table(self, name):
-        bare = split_name(name)[-1].text
-        if self.dialect == "duckdb":
-            sql = "SELECT column_name, data_type, is_nullable FROM duckdb_columns() WHERE table_name = ?"
-        else:
-            sql = (
-                "SELECT attname, format_type(atttypid, atttypmod), NOT attnotnull FROM pg_attribute"
-                " WHERE attrelid = to_regclass(quote_ident(%s)) AND attnum > 0 ORDER BY attnum"
-            )
-        rows = self.connection.execute(sql, [bare]).fetchall()
-        if not rows:
-            raise RollbackError(Code.NO_TABLE, f"No table {name}.", "Create it.")
-        view = self.query(f"SELECT 1 FROM information_schema.views WHERE table_name = '{bare}'")
-        columns = tuple(Column(name, kind, kind, nullable=nullable) for name, kind, nullable in rows)
-        return Table("s", bare, quote(bare), columns, is_view=bool(view))
 
 
 class Database:
@@ -78,13 +51,14 @@ def module_url(postgres_server):
 
 
 @pytest.fixture(params=["duckdb", "postgres"])
-def db(request):
+def db(request, tmp_path):
     """Nothing is ever committed, so every check here judges uncommitted rows."""
     if request.param == "duckdb":
-        connection = duckdb.connect()
+        duckdb.connect(tmp_path / "db.duckdb").close()
+        url = f"duckdb:///{tmp_path}/db.duckdb"
     else:
-        connection = psycopg.connect(request.getfixturevalue("module_url"), autocommit=True)
-    connection.execute("BEGIN")
-    connection.execute(ORDERS)
-    yield Database(Reader(request.param, connection))
-    connection.close()
+        url = request.getfixturevalue("module_url")
+    kind = backend_for(request.param)
+    with closing(kind(kind.source(url), Limits(), lambda phase: None)) as backend, backend.reading() as reader:
+        reader.connection.execute(ORDERS)
+        yield Database(reader)

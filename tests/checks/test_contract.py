@@ -77,3 +77,10 @@ def test_a_contract_that_cannot_be_read_is_refused(columns):
     with pytest.raises(RollbackError) as caught:
         Contract(columns)
     assert caught.value.code == Code.BAD_ARGUMENT
+
+
+def test_a_domain_matches_its_own_name_and_its_base_type(db):
+    kind = "DOMAIN" if db.dialect == "postgres" else "TYPE"
+    db.execute(f"CREATE {kind} price AS numeric(10, 2); CREATE TABLE priced (a price, b price, c price, d int)")
+    columns = {"a": "price", "b": "numeric(10, 2)", "c": "numeric(9, 2)", "d": "price"}
+    assert faults(db, columns, "priced") == ["c", "d"]
