@@ -1,3 +1,3 @@
-from tests.conformance.databases import duckdb_harness, postgres_harness, reused_postgres
+from tests.conformance.databases import duckdb_harness, postgres_harness, reused_postgres, scratch
 
-__all__ = ["duckdb_harness", "postgres_harness", "reused_postgres"]
+__all__ = ["duckdb_harness", "postgres_harness", "reused_postgres", "scratch"]

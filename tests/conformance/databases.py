@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import os
+import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -12,6 +14,8 @@ from airflow_rollback_provider.core.names import quote
 from airflow_rollback_provider.testing.duckdb_harness import DuckDBHarness
 from airflow_rollback_provider.testing.postgres_harness import PostgresHarness
 from tests.support.postgres import PostgresServer
+
+MEMORY = "/dev/shm"
 
 
 def harness_at(server: PostgresServer, url: str) -> PostgresHarness:
@@ -38,5 +42,16 @@ def postgres_harness(reused_postgres: PostgresHarness) -> PostgresHarness:
 
 
 @pytest.fixture
-def duckdb_harness(tmp_path: Path) -> DuckDBHarness:
-    return DuckDBHarness(tmp_path / "warehouse.duckdb")
+def scratch() -> Iterator[Path]:
+    """In memory where the system offers it: the ledger and DuckDB sync every commit to disk."""
+    with tempfile.TemporaryDirectory(dir=MEMORY if os.access(MEMORY, os.W_OK) else None) as folder:
+        yield Path(folder)
+
+
+@pytest.fixture
+def duckdb_harness(scratch: Path) -> Iterator[DuckDBHarness]:
+    """An idle connection keeps the file open, since opening and closing it costs more than most cases do."""
+    harness = DuckDBHarness(scratch / "warehouse.duckdb")
+    with harness.connect() as idle:
+        idle.execute("SET threads = 1")
+        yield harness

@@ -8,6 +8,10 @@ class OnDuckDB:
     def harness(self, duckdb_harness):
         return duckdb_harness
 
+    @pytest.fixture
+    def ledger_url(self, scratch):
+        return str(scratch / "ledger.db")
+
 
 class TestDuckDB(OnDuckDB, Conformance, ConstraintCases):
     pass

@@ -15,6 +15,10 @@ class OnPostgres:
     def harness(self, postgres_harness):
         return postgres_harness
 
+    @pytest.fixture
+    def ledger_url(self, scratch):
+        return str(scratch / "ledger.db")
+
 
 class TestPostgres(OnPostgres, Conformance, ConstraintCases, CascadingKeyCases, RowTriggerCases, ConcurrentCases):
     total_trigger = """

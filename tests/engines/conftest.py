@@ -9,26 +9,33 @@ import pytest
 from airflow_rollback_provider.testing.conformance.base import (
     CREATE_S0,
 )
+from airflow_rollback_provider.testing.duckdb_harness import DuckDBHarness
 from airflow_rollback_provider.testing.faults import WatchedLedger
 from airflow_rollback_provider.testing.trial import Trial
-from tests.conformance.databases import duckdb_harness, harness_at, postgres_harness, reused_postgres
+from tests.conformance.databases import duckdb_harness, harness_at, postgres_harness, reused_postgres, scratch
 
-__all__ = ["duckdb_harness", "postgres_harness", "reused_postgres"]
+__all__ = ["duckdb_harness", "postgres_harness", "reused_postgres", "scratch"]
 
 
 @pytest.fixture
-def trial_on(tmp_path):
+def trial_on(scratch):
     def start(db):
         db.execute(CREATE_S0)
         return Trial(db, ledger)
 
-    with closing(WatchedLedger(str(tmp_path / "ledger.db"))) as ledger:
+    with closing(WatchedLedger(str(scratch / "ledger.db"))) as ledger:
         yield start
 
 
 @pytest.fixture
 def duck(trial_on, duckdb_harness):
     return trial_on(duckdb_harness)
+
+
+@pytest.fixture
+def duck_file(trial_on, scratch):
+    """Nothing keeps the file open, so every call reads what the last one wrote to it."""
+    return trial_on(DuckDBHarness(scratch / "closed.duckdb"))
 
 
 @pytest.fixture

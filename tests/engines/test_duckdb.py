@@ -152,40 +152,42 @@ def held_by_another_process(path):
         yield holder
 
 
-def test_a_locked_file_is_reported(duck):
-    saga_id = duck.commit(ADD_ROW3)
-    impatient = RollbackClient(duck.ledger, actor="dana", lock_timeout=0.2)
-    with held_by_another_process(duck.db.path):
-        change, undo = impatient.run(duck.db.url, ZERO), impatient.undo(saga_id)
+def test_a_locked_file_is_reported(duck_file):
+    saga_id = duck_file.commit(ADD_ROW3)
+    impatient = RollbackClient(duck_file.ledger, actor="dana", lock_timeout=0.2)
+    with held_by_another_process(duck_file.db.path):
+        change, undo = impatient.run(duck_file.db.url, ZERO), impatient.undo(saga_id)
     assert (change.state, code_of(change)) == (State.REFUSED, Code.LOCKED)
     assert (undo.state, code_of(undo)) == (State.COMMITTED, Code.LOCKED)
-    assert duck.db.rows() == [*S0, ROW3]
+    assert duck_file.db.rows() == [*S0, ROW3]
 
 
-def test_a_locked_file_is_waited_for(duck):
-    with held_by_another_process(duck.db.path) as holder:
+def test_a_locked_file_is_waited_for(duck_file):
+    with held_by_another_process(duck_file.db.path) as holder:
 
         def let_go_once_it_waits(phase):
             if "wait" in phase.lower():
                 holder.stdin.close()
 
-        result = RollbackClient(duck.ledger, actor="dana", progress=let_go_once_it_waits).run(duck.db.url, ZERO)
-    assert (result.state, duck.db.rows()) == (State.COMMITTED, ZEROED)
+        result = RollbackClient(duck_file.ledger, actor="dana", progress=let_go_once_it_waits).run(
+            duck_file.db.url, ZERO
+        )
+    assert (result.state, duck_file.db.rows()) == (State.COMMITTED, ZEROED)
 
 
-def test_a_missing_file_is_not_created(duck, tmp_path):
-    result = duck.client.run(f"duckdb:///{tmp_path}/typo.duckdb", ZERO)
+def test_a_missing_file_is_not_created(duck_file, scratch):
+    result = duck_file.client.run(f"duckdb:///{scratch}/typo.duckdb", ZERO)
     assert result.state is State.REFUSED
-    assert not (tmp_path / "typo.duckdb").exists()
+    assert not (scratch / "typo.duckdb").exists()
 
 
-def test_a_moved_file_is_undone_at_its_new_place(duck, tmp_path):
-    saga_id = duck.commit(ZERO)
-    moved = DuckDBHarness(duck.db.path.rename(tmp_path / "moved.duckdb"))
-    duck.undo(saga_id, db=moved.url)
+def test_a_moved_file_is_undone_at_its_new_place(duck_file, scratch):
+    saga_id = duck_file.commit(ZERO)
+    moved = DuckDBHarness(duck_file.db.path.rename(scratch / "moved.duckdb"))
+    duck_file.undo(saga_id, db=moved.url)
     assert moved.rows() == S0
 
 
 @pytest.mark.parametrize("name", ["my-data.v2.duckdb", "t.duckdb", "_rollback.duckdb", "main.duckdb"])
-def test_the_files_name_does_not_matter(trial_on, tmp_path, name):
-    trial_on(DuckDBHarness(tmp_path / name)).round_trip(ZERO)
+def test_the_files_name_does_not_matter(trial_on, scratch, name):
+    trial_on(DuckDBHarness(scratch / name)).round_trip(ZERO)

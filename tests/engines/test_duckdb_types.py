@@ -82,18 +82,18 @@ def test_no_built_in_type_is_forgotten(duck):
 
 
 @pytest.fixture(params=GROUPS)
-def samples(request, duck):
-    duck.db.execute(MOOD)
+def samples(request, duck_file):
+    duck_file.db.execute(MOOD)
     return GROUPS[request.param]
 
 
 @pytest.mark.parametrize("keyed", [True, False])
-def test_values_come_back_exactly(duck, samples, keyed):
-    check_values_survive(duck, samples, keyed=keyed)
+def test_values_come_back_exactly(duck_file, samples, keyed):
+    check_values_survive(duck_file, samples, keyed=keyed)
 
 
-def test_their_edit_is_seen_even_when_it_compares_equal(duck, samples):
-    check_edits_are_seen(duck, samples)
+def test_their_edit_is_seen_even_when_it_compares_equal(duck_file, samples):
+    check_edits_are_seen(duck_file, samples)
 
 
 EQUALS = [("VARCHAR COLLATE NOCASE", "a", "A"), ("DOUBLE", "0.0", "-0.0"), ("INTERVAL", "1 month", "30 days")]

@@ -55,7 +55,7 @@ def test_dml_and_a_schema_for_saved_rows_are_enough(guest, grant):
 
 
 def test_only_the_privileges_that_the_undo_needs_are_asked_for(guest, grant):
-    grant(STORAGE, "SELECT, UPDATE (amt) ON t")
+    grant(STORAGE, "SELECT, UPDATE ON t")
     guest.round_trip(ZERO)
 
 

@@ -91,7 +91,7 @@ def test_reverting_a_referenced_value_does_not_cascade_into_their_row(pg):
     pg.db.execute(CHAIN.format(action="(code) ON UPDATE CASCADE"))
     saga_id = pg.commit("UPDATE z SET code = 9 WHERE id = 1")
     pg.db.execute("INSERT INTO m VALUES (3, 9)")
-    assert reasons_of(pg.blocked(saga_id, Code.CONFLICT)) == {Reason.REFERENCED: 1}
+    assert reasons_of(pg.blocked(saga_id, Code.CONFLICT)) == {Reason.REFERENCED: 1, Reason.PARENT_GONE: 1}
 
 
 def test_a_deferred_violation_refuses_the_change(pg):

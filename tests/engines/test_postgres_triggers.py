@@ -123,8 +123,8 @@ def test_a_deferred_trigger_does_not_slip_past_a_fence(pg):
 
 
 def test_a_trigger_that_writes_other_rows_of_the_table_is_followed(pg):
-    pg.db.execute(trigger("AFTER UPDATE OF amt", "UPDATE t SET note = NEW.amt WHERE id = 2; RETURN NULL"))
-    pg.db.execute("UPDATE t SET amt = 10 WHERE id = 1")
+    echo = "UPDATE t SET note = NEW.amt WHERE id = 2; RETURN NULL"
+    pg.db.execute("UPDATE t SET note = '10'", trigger("AFTER UPDATE", echo, "FOR EACH ROW WHEN (OLD.amt <> NEW.amt)"))
     pg.round_trip(f"{ZERO} WHERE id = 1")
 
 

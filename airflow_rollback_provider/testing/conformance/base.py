@@ -39,7 +39,11 @@ class Cases:
         return harness
 
     @pytest.fixture
-    def trial(self, db: Harness, tmp_path: Path) -> Iterator[Trial]:
-        with closing(WatchedLedger(str(tmp_path / "ledger.db"))) as ledger:
+    def ledger_url(self, tmp_path: Path) -> str:
+        return str(tmp_path / "ledger.db")
+
+    @pytest.fixture
+    def trial(self, db: Harness, ledger_url: str) -> Iterator[Trial]:
+        with closing(WatchedLedger(ledger_url)) as ledger:
             yield Trial(db, ledger)
             assert not ledger.verify().faults

@@ -53,17 +53,17 @@ class ByHandCases(Cases):
         trial.undo(saga_id)
         assert db.rows() == ZEROED
 
-    def test_a_conflict_in_any_step_stops_the_whole_script(self, trial: Trial, db: Harness) -> None:
+    def test_a_conflict_stops_the_script_at_its_step(self, trial: Trial, db: Harness) -> None:
         saga_id = trial.begin(f"{ZERO} WHERE id = 2", f"{ZERO} WHERE id = 1", ADD_ROW3)
         trial.client.commit(saga_id)
         script = trial.script(saga_id)
         db.execute("UPDATE t SET amt = 99 WHERE id = 1")
         assert not db.run_script(script)
-        assert db.rows() == [(1, D1, 99, "a"), (2, D2, 0, "b"), ROW3]
-        assert trial.client.refresh(saga_id).state is State.COMMITTED
+        assert db.rows() == [(1, D1, 99, "a"), (2, D2, 0, "b")]
+        assert trial.client.refresh(saga_id).state is State.UNDO_INCOMPLETE
 
         db.execute(f"{ZERO} WHERE id = 1")
-        assert db.run_script(script)
+        assert db.run_script(trial.script(saga_id))
         assert db.rows() == S0
 
     def test_the_script_changes_nothing_in_another_database(self, trial: Trial, db: Harness) -> None:

@@ -88,7 +88,7 @@ class PropertyCases(Cases):
 
         expected = model.undo(steps, now, "stop" if mode == BY_HAND else mode)
         result = trial.end(saga_id, BY_HAND) if mode == BY_HAND else trial.end(saga_id, BY_CALL, mode)
-        assert _read(db) == (now if mode == BY_HAND and expected.conflicts else expected.table)
+        assert _read(db) == expected.table
         if any(before != after for before, after in steps):
             assert (result.state is State.ROLLED_BACK) == (not expected.conflicts)
 
