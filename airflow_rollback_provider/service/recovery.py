@@ -68,11 +68,12 @@ def catch_up(journal: Journal, targets: Targets, saga: Saga, limits: Limits | No
         if step.plan and step.plan.rows:
             with targets.reopen(step, limits) as backend:
                 saga = adopt_undos(journal, backend, saga, step.name)
-    if saga.state is not State.RUNNING and any(step.undos for step in saga.applied):
-        if not any(step.plan and step.plan.rows for step in saga.live):
-            for step in reversed(saga.live):
-                record_undone(journal, saga, step, UndoOutcome(applied=True))
-            saga = journal.load(saga.id)
+    undoing = saga.state is not State.RUNNING and any(step.undos for step in saga.applied)
+    if undoing and not any(step.plan and step.plan.rows for step in saga.live):
+        # A script leaves out the steps that changed no row.
+        for step in reversed(saga.live):
+            record_undone(journal, saga, step, UndoOutcome(applied=True))
+        saga = journal.load(saga.id)
     return saga
 
 

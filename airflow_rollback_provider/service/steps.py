@@ -4,11 +4,9 @@ from __future__ import annotations
 
 import hashlib
 import json
-from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
-from airflow_rollback_provider import sql
 from airflow_rollback_provider.backends.base import ABORTED, Backend
 from airflow_rollback_provider.core.changes import Backfill, Step
 from airflow_rollback_provider.core.checks import CheckResult
@@ -21,10 +19,9 @@ from airflow_rollback_provider.service.checking import Checker, failure_of
 from airflow_rollback_provider.service.journal import Journal, new_id, require_active
 from airflow_rollback_provider.service.lineage import refuse_overlap
 from airflow_rollback_provider.service.recovery import record_applied
+from airflow_rollback_provider.service.redaction import Secrets
 from airflow_rollback_provider.service.results import Result, StepReport
 from airflow_rollback_provider.service.targets import Targets
-
-_SECRET_WORDS = ("password", "passwd", "secret", "token", "api_key", "apikey", "private_key", "credential")
 
 
 class _Withdrawn(RollbackError):
@@ -62,6 +59,7 @@ class StepRunner:
                     results = self.checker.on_step(step.checks, step.target, backend.reading, state.plan.tables)
                     self._record_checks(saga, step, "after", results)
         except RollbackError as error:
+            error.message = self._secrets(step).text(error.message)
             self.record_failure(saga, step.name, error)
             raise
         return self.journal.load(saga.id).steps[step.name]
@@ -142,7 +140,7 @@ class StepRunner:
             if check_first:
                 results = self.checker.on_step(step.checks, step.target, backend.inspecting, plan.tables)
                 self._record_checks(saga, step, "after", results, _Withdrawn)
-            self.record_prepared(saga, step.name, attempt, plan)
+            self.record_prepared(saga, step.name, attempt, self._secrets(step).plan(plan))
 
         winner = backend.apply(step.change, saga.apply_key(state), attempt, sealed)
         if winner == ABORTED:
@@ -165,8 +163,11 @@ class StepRunner:
         if failure:
             raise kind(failure.code, failure.message, failure.fix)
 
+    def _secrets(self, step: Step) -> Secrets:
+        return Secrets(dump(step.change), self.journal.hide)
+
     def _describe(self, step: Step) -> dict[str, Any]:
-        change = _masked(dump(step.change), self.journal.hide)
+        change = self._secrets(step).data(dump(step.change))
         return {
             "kind": "backfill" if isinstance(step.change, Backfill) else "sql",
             "change": change,
@@ -182,14 +183,3 @@ def _require_same(saga: Saga, known: StepState, request: dict[str, Any], backend
             f"Step {known.name} of saga {saga.id} has already run, with other SQL, parameters or database.",
             f"Undo or keep that saga first (airflow-rollback show {saga.id}), then run it again from its beginning.",
         )
-
-
-def _masked(data: Any, hide: Callable[[str], str]) -> Any:
-    if isinstance(data, Mapping):
-        return {
-            name: "***" if any(word in name.lower() for word in _SECRET_WORDS) else _masked(value, hide)
-            for name, value in data.items()
-        }
-    if isinstance(data, list):
-        return [_masked(item, hide) for item in data]
-    return hide(sql.mask(data)) if isinstance(data, str) else data

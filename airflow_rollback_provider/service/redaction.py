@@ -1,0 +1,52 @@
+"""Keeps credentials in users' statements and parameters out of the ledger."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
+from typing import Any
+
+from airflow_rollback_provider import sql
+from airflow_rollback_provider.core.plans import TablePlan, UndoPlan
+
+_SECRET_NAME = re.compile(r"passw(or)?d|secret|token|api_?key|private_key|credential", re.I)
+_MASK = "***"
+
+
+class Secrets:
+    """Those of one change, given as plain data: parameters named like a secret, and whatever `hide` knows."""
+
+    def __init__(self, change: Any, hide: Callable[[str], str]) -> None:
+        self._hide = hide
+        values = {value for value in _secret_values(change) if value}
+        self._values = sorted(values | {value.replace("'", "''") for value in values}, key=len, reverse=True)
+
+    def text(self, text: str) -> str:
+        for value in self._values:
+            text = text.replace(value, _MASK)
+        return self._hide(sql.mask(text))
+
+    def data(self, data: Any) -> Any:
+        if isinstance(data, Mapping):
+            return {name: _MASK if _SECRET_NAME.search(name) else self.data(value) for name, value in data.items()}
+        if isinstance(data, list):
+            return [self.data(item) for item in data]
+        return self.text(data) if isinstance(data, str) else data
+
+    def plan(self, plan: UndoPlan) -> UndoPlan:
+        return replace(plan, tables=tuple(map(self._table, plan.tables)))
+
+    def _table(self, table: TablePlan) -> TablePlan:
+        """A masked condition would pick other rows, so the slice is recorded as the whole table."""
+        if table.where is None or self.text(table.where) == table.where:
+            return table
+        return replace(table, where=None, census=0, census_where=None)
+
+
+def _secret_values(data: Any) -> Iterator[str]:
+    for name, value in data.items() if isinstance(data, Mapping) else enumerate(data if isinstance(data, list) else ()):
+        if isinstance(value, str) and _SECRET_NAME.search(str(name)):
+            yield value
+        else:
+            yield from _secret_values(value)
