@@ -5,10 +5,8 @@ from __future__ import annotations
 import re
 from collections.abc import Mapping, Sequence
 
-from airflow_rollback_provider.backends.rows.spelling import Cell, Spelling, all_of, commas
+from airflow_rollback_provider.backends.rows.spelling import Cell, Spelling, all_of, commas, within_clock
 from airflow_rollback_provider.core.tables import Column, Table
-
-STAMP_SLACK = 60
 
 _SIGNED = ("TINYINT", "SMALLINT", "INTEGER", "BIGINT", "HUGEINT")
 _PLAIN = re.compile(r"U?(TINYINT|SMALLINT|INTEGER|BIGINT|HUGEINT)|DATE|TIMESTAMP(_\w+| WITH TIME ZONE)?")
@@ -67,10 +65,8 @@ class DuckDBSpelling(Spelling):
         return column.type == "VARCHAR"
 
     def is_stamp(self, column: Column, value: str, since: float) -> str:
-        slack = 2 * 86_400 if column.type == "DATE" else STAMP_SLACK
-        readings = [f"epoch({value})", f"epoch(TRY_CAST({value} AS TIMESTAMPTZ))"]
-        tests = " OR ".join(f"{reading} BETWEEN {since - slack} AND epoch(now()) + {slack}" for reading in readings)
-        return f"(({tests}) IS TRUE)"
+        zoned = column.type.startswith(("TIMESTAMP WITH", "TIMESTAMPTZ"))
+        return within_clock(column, f"epoch({value})", since, "epoch(now())", zoned=zoned)
 
     def widens(self, old: str, new: str) -> bool:
         if old in _SIGNED and new in _SIGNED:

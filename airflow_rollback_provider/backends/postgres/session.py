@@ -148,7 +148,9 @@ class PostgresSession(Session):
         (values,) = self.query(
             f"SELECT {commas(f'current_setting({self.spell.literal(n)})' for n in _RECORDED)}, {path}"
         )
-        return dict(zip((*_RECORDED, "search_path"), values, strict=True))
+        settings = dict(zip((*_RECORDED, "search_path"), values, strict=True))
+        # The other styles write a time zone's abbreviation, which can be read back as another zone.
+        return settings | {"DateStyle": "ISO," + settings["DateStyle"].partition(",")[2]}
 
     def recorder(self, scopes: Sequence[Scope]) -> Recorder:
         return PostgresRecorder(self, scopes)

@@ -6,7 +6,7 @@ import re
 from collections.abc import Mapping, Sequence
 from itertools import count
 
-from airflow_rollback_provider.backends.rows.spelling import Cell, Spelling, commas
+from airflow_rollback_provider.backends.rows.spelling import Cell, Spelling, commas, within_clock
 from airflow_rollback_provider.core.tables import Column, Table
 
 # What this transaction has written to each table, catalogs included, whoever asked: a statement, cascade or trigger.
@@ -15,7 +15,6 @@ WRITE_COUNTS = (
     "pg_stat_get_xact_tuples_deleted(oid) + pg_stat_get_xact_tuples_updated(oid) AS killed "
     "FROM pg_catalog.pg_class WHERE relkind IN ('r', 'm') AND relpersistence <> 't'"
 )
-STAMP_SLACK = 60
 
 _INTEGERS = ("smallint", "integer", "bigint")
 _TIME = re.compile(r"date|timestamp(\(\d\))? with(out)? time zone")
@@ -75,11 +74,8 @@ class PostgresSpelling(Spelling):
         return {"bit": "varbit", "bit[]": "varbit[]", "character[]": "bpchar[]"}.get(bare, bare)
 
     def is_stamp(self, column: Column, value: str, since: float) -> str:
-        first, last = f"to_timestamp({since - STAMP_SLACK})", "clock_timestamp() + interval '1 second'"
-        if column.type == "date":
-            return f"(({value} BETWEEN CAST({first} AS date) - 1 AND current_date + 1) IS TRUE)"
-        readings = [value, f"{value} AT TIME ZONE 'UTC'"] if "without" in column.type else [value]
-        return "((" + " OR ".join(f"({reading}) BETWEEN {first} AND {last}" for reading in readings) + ") IS TRUE)"
+        now = "extract(epoch FROM clock_timestamp())"
+        return within_clock(column, f"extract(epoch FROM {value})", since, now, zoned="with time zone" in column.type)
 
     def widens(self, old: str, new: str) -> bool:
         if old in _INTEGERS and new in _INTEGERS:

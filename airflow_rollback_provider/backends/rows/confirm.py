@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from airflow_rollback_provider.backends.rows.restore import STAYS, shortfall, surplus
-from airflow_rollback_provider.backends.rows.spelling import Spelling, all_of, cells, equal
+from airflow_rollback_provider.backends.rows.spelling import Spelling, all_of, cells, commas, equal
 from airflow_rollback_provider.backends.rows.subject import Subject
 from airflow_rollback_provider.core.tables import Table
 
@@ -32,6 +32,16 @@ def unrestored(subject: Subject, since: float) -> str:
         f"FROM {subject.work} w LEFT JOIN {subject.spell.scan(subject.table)} n "
         f"ON {equal('n.c', 'w.k', subject.key)} WHERE w.act IS NOT NULL"
     )
+
+
+def rewritten_columns(subject: Subject, since: float) -> str:
+    """For a table with a key: a flag for each saved column, set where a written row differs from the goal."""
+    flags = commas(
+        f"bool_or(NOT ({subject.same(i, 'n.c', 'w.t')} OR {subject.excused(i, f'n.c{i}', since)}))"
+        for i in subject.mapped
+    )
+    rows = subject.spell.scan(subject.table)
+    return f"SELECT {flags} FROM {subject.work} w JOIN {rows} n ON {equal('n.c', 'w.k', subject.key)} WHERE w.{STAYS}"
 
 
 @dataclass(frozen=True)

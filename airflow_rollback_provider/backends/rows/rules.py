@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from airflow_rollback_provider.core.tables import Table
 
 _CLOCK = re.compile(r"\bnow\b|current_(time|date)|localtime|(clock|statement|transaction)_timestamp|today", re.I)
+_OFFSET = re.compile(r"\binterval\b|\+", re.I)
 _TEMPORAL = re.compile(r"(timestamp|date)[^\[]*", re.I)
 
 
@@ -74,4 +75,5 @@ def _stamps(trigger: Trigger, column: str) -> bool:
         return True
     name = re.escape(column.replace('"', '""'))
     assigned = rf"""(\bnew"?\s*\.|\bset\s|,)\s*"?{name}"?\s*:?=|\binto\s+new\s*\.\s*"?{name}\b"""
-    return bool(re.search(assigned, trigger.source, re.I) and _CLOCK.search(trigger.source))
+    values = re.findall(rf"(?:{assigned})([^;,]*)", trigger.source, re.I)
+    return any(not _OFFSET.search(value[-1]) for value in values) and bool(_CLOCK.search(trigger.source))

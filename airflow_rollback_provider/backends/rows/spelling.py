@@ -18,6 +18,9 @@ STORE = "_rollback"
 MARKERS = quote(STORE, "marker")
 TARGET = quote(STORE, "target")
 RANGE_BOUNDS = 3
+CLOCK_SLACK = 60
+ZONE_STEP = 900
+WIDEST_ZONE = 14 * 3600
 
 
 class Cell(NamedTuple):
@@ -45,6 +48,17 @@ def equal(left: str, right: str, positions: Iterable[int]) -> str:
 
 def commas(items: Iterable[str]) -> str:
     return ", ".join(items)
+
+
+def within_clock(column: Column, seconds: str, since: float, now: str, *, zoned: bool) -> str:
+    """A value with no time zone may have been read off the clock of any zone, and a date at any time of its day."""
+    first, last = since - CLOCK_SLACK, f"{now} + {CLOCK_SLACK}"
+    if zoned:
+        return f"(({seconds} BETWEEN {first} AND {last}) IS TRUE)"
+    is_date = column.type.lower() == "date"
+    earliest = first - WIDEST_ZONE - 86_400 * is_date
+    in_step = "TRUE" if is_date else f"CAST({seconds} - {earliest} AS bigint) % {ZONE_STEP} <= {last} - {first}"
+    return f"(CASE WHEN {seconds} BETWEEN {earliest} AND {last} + {WIDEST_ZONE} THEN {in_step} ELSE FALSE END)"
 
 
 class Spelling(ABC):

@@ -7,6 +7,7 @@ from dataclasses import replace
 
 from airflow_rollback_provider.backends.base import UndoRequest
 from airflow_rollback_provider.backends.rows import verdicts
+from airflow_rollback_provider.backends.rows.confirm import rewritten_columns
 from airflow_rollback_provider.backends.rows.program import Program
 from airflow_rollback_provider.backends.rows.saved import census_name, read_digest, save, usable_key
 from airflow_rollback_provider.backends.rows.session import Beyond, Session
@@ -89,6 +90,8 @@ class Undo:
             if rounds_left:
                 session.execute(program.mend())
         where = commas(f"{count:,} in {table.label}" for table, count in wrong)
+        if columns := [name for subject in program.subjects for name in self._rewritten(subject)]:
+            where += f"; differing in {commas(columns)}"
         raise RollbackError(
             Code.UNCONFIRMED,
             f"Read again after the undo, some rows were not as they should be ({where}), so nothing was changed.",
@@ -119,6 +122,10 @@ class Undo:
         names = [name for (name,) in self._session.query(query)] if query else []
         if names:
             raise Beyond(self._session.written_tables(names))
+
+    def _rewritten(self, subject: Subject) -> list[str]:
+        flags = self._session.query(rewritten_columns(subject, self.program.began))[0] if subject.key else ()
+        return [subject.table.stored[i].name for i, flag in enumerate(flags) if flag]
 
     def _differing(self, subject: Subject) -> list[int]:
         """A row that someone put back under our key may differ in any column."""
