@@ -15,9 +15,10 @@ def undo_or_keep(call: Call, saga_id: str, *, keep: bool) -> None:
         call.out.offer("To accept it as it stands:", call.command("keep", saga_id, "--reason", "WHY"))
 
 
-def conflicts(call: Call, saga_id: str, *, skipped: bool) -> None:
+def conflicts(call: Call, saga_id: str, *, skipped: bool, sampled: bool) -> None:
     call.out.gap()
-    call.out.offer("To see the rows in conflict:", call.command("undo", saga_id, "--dry-run", "--sample"))
+    if not sampled:
+        call.out.offer("To see the rows in conflict:", call.command("undo", saga_id, "--dry-run", "--sample"))
     if not skipped:
         call.out.offer("To undo only the other rows:", call.command("undo", saga_id, "--on-conflict", "skip"))
     call.out.offer(

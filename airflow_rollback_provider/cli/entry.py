@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import json
+import signal
 import sys
+import threading
 import traceback
-from collections.abc import Sequence
-from contextlib import closing
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager
 from dataclasses import replace
 from importlib import import_module
 from pathlib import Path
@@ -63,27 +65,39 @@ def _answer(argv: list[str], program: str, stdout: Outlet) -> int:
 def _dispatch(call: Call) -> Reply:
     from airflow_rollback_provider.cli.call import Reply
 
-    name = call.args.command
+    name, interrupted = call.args.command, threading.Event()
     try:
-        with closing(call):
+        with closing(call), _noting_ctrl_c(interrupted):
             reply: Reply = import_module(f"{__package__}.commands.{name}").execute(call)
     except RollbackError as error:
         reply = Reply(statuses.of_error(name, error.code), error=error.problem)
     except (Exception, KeyboardInterrupt) as error:
         call.known.pop("state", None)
         look = f"`{call.program} list` shows where each saga stands."
-        if _was_interrupted(error):
+        if interrupted.is_set() or isinstance(error, KeyboardInterrupt):
             reply = Reply(statuses.INTERRUPTED, error=Problem(Code.TASK_FAILED.value, "Interrupted.", look))
         else:
             reply = Reply(statuses.of_error(name, Code.UNEXPECTED), error=_unexpected(error, look))
     return replace(reply, data={**call.known, **reply.data})
 
 
-def _was_interrupted(error: BaseException | None) -> bool:
-    """DuckDB turns Ctrl-C into an error of its own."""
-    while error is not None and not isinstance(error, KeyboardInterrupt):
-        error = error.__cause__ or error.__context__
-    return error is not None
+@contextmanager
+def _noting_ctrl_c(heard: threading.Event) -> Iterator[None]:
+    """DuckDB replaces a `KeyboardInterrupt` with an error of its own, which says nothing of its cause."""
+
+    def handle(*_: object) -> None:
+        heard.set()
+        raise KeyboardInterrupt
+
+    usual = signal.default_int_handler
+    if threading.current_thread() is not threading.main_thread() or signal.getsignal(signal.SIGINT) is not usual:
+        yield
+        return
+    signal.signal(signal.SIGINT, handle)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, usual)
 
 
 def _unexpected(error: BaseException, look: str) -> Problem:

@@ -21,6 +21,11 @@ _COLOURS = {
     State.UNDO_INCOMPLETE: "bold red",
 }
 _REASONS = {reason.value: text for reason, text in REASONS.items()}
+_VERDICTS = {
+    "clean": "can be undone",
+    "done": "nothing is left to undo",
+    **{reason: f"in conflict, since {text}" for reason, text in _REASONS.items()},
+}
 _UNDO_COUNTS = ("removed", "reverted", "restored", "already", "merged", "overwritten")
 
 
@@ -88,7 +93,7 @@ def samples(page: Page, found: Mapping[str, Mapping[str, Sequence[SampleRow]]]) 
     for step, label, rows in tables:
         page.heading(f"{plural(len(rows), 'row')} of {label}" + (f", from step {step}" if len(found) > 1 else ""))
         for row in rows:
-            page.say((row.change, "bold"), f": {row.verdict}")
+            page.say((row.change, "bold"), f": {_VERDICTS.get(row.verdict, row.verdict)}")
             for name, cells in (("before", row.before), ("after", row.after), ("now", row.now)):
                 text = "the same as after" if name == "now" and cells and cells == row.after else _cells(cells)
                 page.say((name.ljust(8), "dim"), text, indent=2, hang=8)

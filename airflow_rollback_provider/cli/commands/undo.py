@@ -95,4 +95,4 @@ def _advise(call: Call, saga: Saga, result: Result) -> None:
         applied = [step.undo for step in each.steps if step.undo and step.undo.applied]
         advice.merged_rows(call, str(each.saga_id), records.merged(applied))
         if args.on_conflict != "overwrite" and any(step.undo and step.undo.conflicts for step in each.steps):
-            advice.conflicts(call, str(each.saga_id), skipped=args.on_conflict == "skip")
+            advice.conflicts(call, str(each.saga_id), skipped=args.on_conflict == "skip", sampled=bool(args.sample))

@@ -33,7 +33,8 @@ def judge_table(warehouse: Warehouse, correction: Correction) -> list[Claim]:
     differences = warehouse.differences(TABLE, TWIN)
     return [
         Claim(
-            f"Our rows are gone: {others:,} are left, of the {expected:,} that were there before.", others == expected
+            f"Our rows are gone: without theirs the day has {others:,}, and it had {expected:,} before.",
+            others == expected,
         ),
         Claim(f"Their rows are there: {theirs} of {LATE_ROWS}.", theirs == LATE_ROWS),
         Claim(
