@@ -121,6 +121,8 @@ class SagaTaskGroup(TaskGroup):
         self.settle.on_failure_callback = [EscalateWithUndo(), *self.settle.on_failure_callback]
         for earlier, later in pairwise([self.begin, self.approve, self.commit, self.settle]):
             _link(earlier, later)
+        for callback in self._dag_callbacks():
+            callback.watch(self.dag)
 
     def read_only(self, task: T) -> T:
         """Vouch that a task, a `@task` call's result, a group or a list of them writes nothing that needs an undo."""
@@ -140,8 +142,7 @@ class SagaTaskGroup(TaskGroup):
     @property
     def notifiers(self) -> list[Any]:
         """Its own, and those of an `EscalateWithUndo` on the DAG."""
-        callbacks = [each for each in as_tuple(self.dag.on_failure_callback) if isinstance(each, EscalateWithUndo)]
-        return notifiers_in([self._notifiers, callbacks])
+        return notifiers_in([self._notifiers, self._dag_callbacks()])
 
     def blocks(self) -> tuple[str, ...]:
         """What does not happen unless the saga commits."""
@@ -209,6 +210,9 @@ class SagaTaskGroup(TaskGroup):
                     "Move it into the group, or before or after the whole group.",
                 )
             _link(earlier, later)
+
+    def _dag_callbacks(self) -> list[EscalateWithUndo]:
+        return [each for each in as_tuple(self.dag.on_failure_callback) if isinstance(each, EscalateWithUndo)]
 
     def _outside(self, tasks: Iterable[Any]) -> Iterator[Any]:
         inside = {task.task_id for task in self}

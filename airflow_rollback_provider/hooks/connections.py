@@ -55,6 +55,12 @@ class AirflowConnections:
         )
 
 
+def dialect_of(conn_id: str) -> str:
+    from airflow_rollback_provider.backends import backend_for
+
+    return backend_for(AirflowConnections().resolve(conn_id).engine).dialect
+
+
 def _is_postgres(connection: Connection) -> bool:
     return connection.conn_type in {"postgres", "postgresql"}
 

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, cast
 
-from airflow.sdk import BaseNotifier
+from airflow.sdk import DAG, BaseNotifier
 
 from airflow_rollback_provider.core.errors import Code, RollbackError
 from airflow_rollback_provider.core.events import Action
@@ -46,11 +46,22 @@ class EscalateWithUndo(BaseNotifier):
     def __init__(self, notify: Any = None) -> None:
         super().__init__()
         self.notifiers: Sequence[Any] = notifiers_in(notify)
+        self._dags: dict[str, Callable[[], DAG]] = {}
+
+    def watch(self, dag: DAG) -> None:
+        """`dag.test()` gives a DAG's callback only the serialized DAG, which has no notifiers."""
+        self._dags[dag.dag_id] = lambda: dag  # a function, which a deep copy of default_args does not follow
+
+    def __call__(self, *args: Any) -> None:
+        self.notify(args[0])
 
     def notify(self, context: Context) -> None:
-        for group in context["dag"].task_group_dict.values():
+        dag = context["dag"]
+        if not isinstance(dag, DAG) and dag.dag_id in self._dags:
+            dag = self._dags[dag.dag_id]()
+        for group in dag.task_group_dict.values():
             if getattr(group, "is_saga", False):
-                self._escalate(group, context)
+                self._escalate(cast("SagaTaskGroup", group), {**context, "dag": dag})
 
     def _escalate(self, group: SagaTaskGroup, context: Mapping[str, Any]) -> None:
         # Only a DAG's callback has a reason. After any other task, the group's teardowns are still to come.

@@ -8,6 +8,7 @@ from typing import Any, ClassVar
 
 from airflow_rollback_provider.core.changes import BACKFILL_MODES, Backfill, Parameters, Slice, one_of
 from airflow_rollback_provider.core.errors import Code, RollbackError
+from airflow_rollback_provider.hooks import dialect_of
 from airflow_rollback_provider.operators.step import StepOperator
 
 
@@ -32,7 +33,7 @@ class BackfillOperator(StepOperator):
         where: str | None,
         mode: str,
         select: str | os.PathLike[str] | None = None,
-        source: Any = None,
+        source: str | os.PathLike[str] | Sequence[str | os.PathLike[str]] | None = None,
         key: str | Sequence[str] | None = None,
         volatile: str | Sequence[str] = (),
         allow_empty: bool = False,
@@ -54,12 +55,11 @@ class BackfillOperator(StepOperator):
         self.allow_empty = allow_empty
 
     def change(self) -> Backfill:
-        select = "" if self.select is None else str(self.select)
+        select = None if self.select is None else str(self.select)
         for_where = self._parameters_for(self.where)
         for_select = self._parameters_for(select) if for_where else self.parameters
         into = Slice(self.table, self.where, self.key, self.volatile, for_where)
-        files = {} if self.source is None else {"source": self.source}
-        return Backfill(into, select, self.mode, self.allow_empty, self.slices(), for_select, **files)
+        return Backfill(into, select, self.mode, self.allow_empty, self.slices(), for_select, source=self.source)
 
     def _parameters_for(self, text: str | None) -> Parameters:
         """Positional values go only to a text that has places for them."""
@@ -67,9 +67,10 @@ class BackfillOperator(StepOperator):
 
         if not text:
             return None
-        if not isinstance(self.parameters, Mapping):
+        if self.parameters and not isinstance(self.parameters, Mapping):
+            dialect = dialect_of(self.conn_id)
             try:
-                bind(text, self.parameters, "postgres")
+                bind(text, self.parameters, dialect)
             except RollbackError:
                 return None
         return self.parameters

@@ -10,6 +10,7 @@ from airflow.sdk import BaseOperator
 from airflow_rollback_provider.core.codec import dump
 from airflow_rollback_provider.core.errors import Code, RollbackError
 from airflow_rollback_provider.core.saga import Saga, SagaSpec, State
+from airflow_rollback_provider.hooks import dialect_of
 from airflow_rollback_provider.operators.failures import AirflowFailException, AirflowSkipException, as_task
 from airflow_rollback_provider.operators.membership import is_step, saga_of
 from airflow_rollback_provider.operators.rendering import Renderer
@@ -94,9 +95,6 @@ class BeginOperator(_SagaTask):
             self.log.warning("If this saga fails, %s may not be told. %s", owner, problem)
 
     def _validate_checks(self, run: SagaRun, context: Context) -> None:
-        from airflow_rollback_provider.backends import backend_for
-        from airflow_rollback_provider.core.changes import Target
-
         renderer = Renderer(self, context)
         used = [
             getattr(task, "partial_kwargs", vars(task)).get("conn_id") for task in run.group.members if is_step(task)
@@ -105,8 +103,7 @@ class BeginOperator(_SagaTask):
             conn_id = getattr(check, "conn_id", None) or next(iter(used), None)
             templates = [conn_id, *(getattr(check, name) for name in getattr(check, "template_fields", ()))]
             if conn_id and "xcom" not in repr(templates).lower():  # no step has pushed one yet
-                source = run.client.targets.resolve(Target(conn_id=renderer.value("conn_id", conn_id)))
-                run.client.validate(renderer.checks(check), backend_for(source.engine).dialect)
+                run.client.validate(renderer.checks(check), dialect_of(renderer.value("conn_id", conn_id)))
 
 
 class ApproveOperator(_SagaTask):

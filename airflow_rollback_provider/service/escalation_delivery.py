@@ -133,7 +133,7 @@ class Outbox:
             else:
                 busy.append(Delivery(saga.id, route.name, _IN_FLIGHT))
         if before.rounds and not due:
-            return busy if before.routes else [Delivery(saga.id, "", NO_ROUTE)]
+            return busy if before.routes or not retry else [Delivery(saga.id, "", NO_ROUTE)]
         escalation = self.compose(saga.id)
         if not self._claim(saga, before, list(due.values()), escalation):
             return busy
