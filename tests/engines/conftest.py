@@ -13,8 +13,9 @@ from airflow_rollback_provider.testing.duckdb_harness import DuckDBHarness
 from airflow_rollback_provider.testing.faults import WatchedLedger
 from airflow_rollback_provider.testing.trial import Trial
 from tests.conformance.databases import duckdb_harness, harness_at, postgres_harness, reused_postgres, scratch
+from tests.conformance.quick_run import pytest_collection_modifyitems
 
-__all__ = ["duckdb_harness", "postgres_harness", "reused_postgres", "scratch"]
+__all__ = ["duckdb_harness", "postgres_harness", "pytest_collection_modifyitems", "reused_postgres", "scratch"]
 
 
 @pytest.fixture

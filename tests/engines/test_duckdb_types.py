@@ -108,7 +108,8 @@ def test_a_key_that_is_respelt(duck, kind, old, new):
 @pytest.mark.parametrize(("kind", "old", "new"), EQUALS)
 def test_a_fence_sees_a_write_that_compares_equal(duck, kind, old, new):
     duck.db.execute(f"CREATE TABLE k (id INTEGER, x {kind}); INSERT INTO k VALUES (1, '{old}'), (2, '7')")
-    duck.refuse(Code.OUTSIDE_SLICE, f"UPDATE k SET x = '{new}'", Slice("k", "id = 2"))
+    reload = f"DELETE FROM k WHERE id = 1; INSERT INTO k VALUES (1, '{new}')"
+    duck.refuse(Code.OUTSIDE_SLICE, reload, Slice("k", "id = 2"))
 
 
 def test_saved_rows_depend_on_no_user_type(duck):

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import tempfile
+from pathlib import Path
+
 import pytest
 
 from airflow_rollback_provider.core.errors import Code
@@ -115,8 +118,10 @@ def test_duckdb_copy(duck, tmp_path):
 
 def test_postgres_copy(own_pg, postgres_admin_url):
     """Reading on the server's side takes a privileged role."""
-    copy = f"COPY t FROM PROGRAM 'echo 3,{D2},30,c' (FORMAT csv)"
-    result = own_pg.client.run(postgres_admin_url, copy)
+    with tempfile.NamedTemporaryFile("w") as file:
+        print(f"3,{D2},30,c", file=file, flush=True)
+        Path(file.name).chmod(0o644)
+        result = own_pg.client.run(postgres_admin_url, f"COPY t FROM '{file.name}' (FORMAT csv)")
     assert own_pg.db.rows() == [*S0, ROW3], result.error
     own_pg.undo(result.saga_id)
     assert own_pg.db.rows() == S0

@@ -18,11 +18,6 @@ def _fill(db: Harness, table: str, samples: Samples, cells: list[tuple[str, str]
     db.execute(f"BEGIN; CREATE TABLE {table} (id INTEGER {key}, {columns}); {'; '.join(rows)}; COMMIT")
 
 
-def _copy_from(source: str, samples: Samples) -> str:
-    cells = ", ".join(f"c{number} = {source}.c{number}" for number in range(len(samples)))
-    return f"UPDATE typed SET {cells} FROM {source} WHERE {source}.id = typed.id"
-
-
 def check_values_survive(trial: Trial, samples: Samples, *, keyed: bool) -> None:
     """Each value is updated to its neighbour, and deleted, and inserted."""
     rings = {kind: [*values, "NULL"] for kind, values in samples.items()}
@@ -30,7 +25,9 @@ def check_values_survive(trial: Trial, samples: Samples, *, keyed: bool) -> None
     new = [(kind, value) for kind, ring in rings.items() for value in [*ring[1:], ring[0]]]
     _fill(trial.db, "typed", samples, old * 2, "PRIMARY KEY" if keyed else "")
     _fill(trial.db, "staged", samples, new)
-    trial.round_trip(f"{_copy_from('staged', samples)}; UPDATE typed SET id = -id WHERE id >= {len(old)}")
+    # Reloaded, because DuckDB's UPDATE skips a value that compares equal to the one in place.
+    reload = f"DELETE FROM typed WHERE id < {len(old)}; INSERT INTO typed SELECT * FROM staged"
+    trial.round_trip(f"{reload}; UPDATE typed SET id = -id WHERE id >= {len(old)}")
 
 
 def check_edits_are_seen(trial: Trial, samples: Samples) -> None:
@@ -38,6 +35,6 @@ def check_edits_are_seen(trial: Trial, samples: Samples) -> None:
     _fill(trial.db, "typed", samples, [(kind, "NULL") for kind in samples], "PRIMARY KEY")
     _fill(trial.db, "ours", samples, [(kind, values[0]) for kind, values in samples.items()])
     _fill(trial.db, "theirs", samples, [(kind, values[1]) for kind, values in samples.items()])
-    saga_id = trial.commit(_copy_from("ours", samples))
+    saga_id = trial.commit("DELETE FROM typed; INSERT INTO typed SELECT * FROM ours")
     trial.db.execute("DELETE FROM typed; INSERT INTO typed SELECT * FROM theirs")
     assert trial.blocked(saga_id, Code.CONFLICT, "skip").conflicts == len(samples)

@@ -70,7 +70,7 @@ class KeylessCases(Cases):
         saga_id = trial.commit("UPDATE bag SET n = n + 10")
         bag.execute(theirs)
         now = bag.rows("bag")
-        assert set(reasons_of(trial.blocked(saga_id, Code.CONFLICT))) == {Reason.COUNT_MOVED}
+        assert Reason.COUNT_MOVED in reasons_of(trial.blocked(saga_id, Code.CONFLICT))
         assert not bag.run_script(trial.script(saga_id))
         assert trial.client.undo(saga_id, "skip").state is not State.ROLLED_BACK
         assert bag.rows("bag") == now

@@ -56,7 +56,6 @@ DAMAGE: dict[str, Callable[[Harness, str], None]] = {
 }
 DRIFT = {
     "table dropped": "DROP TABLE t",
-    "our column dropped": "ALTER TABLE t DROP COLUMN amt",
     "our column narrowed": "ALTER TABLE t ALTER COLUMN amt TYPE BOOLEAN USING amt <> 0",
     "table made anew": "DROP TABLE t; CREATE TABLE t (id INTEGER, x INTEGER); INSERT INTO t VALUES (1, 0)",
 }
@@ -131,6 +130,16 @@ class SavedRowCases(Cases):
         assert trial.client.undo(saga_id).state is State.COMMITTED
         assert not db.run_script(script)
         assert (*ROW3, 8) in db.rows()
+
+    def test_the_loss_of_a_column_that_we_wrote_is_reported(self, trial: Trial, db: Harness) -> None:
+        saga_id = trial.commit("UPDATE t SET amt = 0, note = 'x'")
+        db.execute("ALTER TABLE t DROP COLUMN amt")
+        result = trial.client.undo(saga_id)
+        assert (result.state, code_of(result), db.query("SELECT note FROM t")) in [
+            (State.ROLLED_BACK, None, [("a",), ("b",)]),
+            (State.COMMITTED, Code.SCHEMA_DRIFT, [("x",), ("x",)]),
+        ]
+        assert "amt" in str(result.error or [step.undo.notes for step in result.steps if step.undo])
 
     def test_a_dropped_column_that_we_did_not_write_is_no_obstacle(self, trial: Trial, db: Harness) -> None:
         saga_id = trial.commit(f"{ZERO}; {ADD_ROW3}")
