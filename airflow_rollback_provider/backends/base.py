@@ -16,6 +16,7 @@ from airflow_rollback_provider.core.ports import Progress, Source
 
 ABORTED = "aborted"
 BY_HAND = "by hand"
+BY_HAND_IN_PART = "by hand, where others had not"
 
 
 @dataclass(frozen=True)
@@ -80,6 +81,14 @@ class Backend(ABC):
         """The id kept in the target, if it has one."""
 
     @abstractmethod
+    def instance(self) -> str:
+        """What tells this database from a copy of it, which has the same id."""
+
+    def has_moved_from(self, instance: str) -> bool:
+        """Whether it is plain that this is that database in a new place."""
+        return False
+
+    @abstractmethod
     def prepare(self) -> str:
         """Make the place for saved rows and markers if it is missing, and return the target's id."""
 
@@ -122,7 +131,10 @@ class Backend(ABC):
 
     @abstractmethod
     def script(self, requests: Sequence[UndoRequest]) -> str:
-        """The undos as SQL that a person can run. It marks each `BY_HAND`, and stops at any conflict."""
+        """The undos as SQL that a person can run. It stops at any conflict.
+
+        It marks each `BY_HAND`, or `BY_HAND_IN_PART` if others had put some cells back already.
+        """
 
     @abstractmethod
     def sample(self, request: UndoRequest, limit: int, merged_only: bool) -> dict[str, list[SampleRow]]:

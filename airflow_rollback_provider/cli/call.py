@@ -47,11 +47,17 @@ class Call:
         from airflow_rollback_provider.client import RollbackClient
 
         lock_timeout = getattr(self.args, "lock_timeout", None)
-        return RollbackClient(self.args.ledger, tool="cli", progress=self.meter, lock_timeout=lock_timeout)
+        client = RollbackClient(self.args.ledger, tool="cli", progress=self.meter, lock_timeout=lock_timeout)
+        client.targets.moved = getattr(self.args, "moved", False)
+        return client
 
     def close(self) -> None:
         if "client" in vars(self):
             self.client.ledger.close()
+
+    def interrupt(self) -> None:
+        if "client" in vars(self):
+            self.client.targets.interrupt()
 
     def saga(self) -> Saga:
         """The one that the command names, as the ledger has it."""

@@ -115,6 +115,7 @@ def _saga(parser: Parser, **options: Any) -> None:
 
 def _credentials(parser: Parser) -> None:
     parser.add_argument("--db", metavar="URL", help="the target, with the password that the ledger does not keep")
+    parser.add_argument("--moved", action="store_true", help="a restored or upgraded copy has replaced the target")
 
 
 def _sample(parser: Parser) -> None:

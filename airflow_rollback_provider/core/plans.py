@@ -22,6 +22,7 @@ class TablePlan:
     :param stamped: the columns that a trigger sets to the current time.
     :param changed: the columns in which some updated row differs.
     :param direct: false when only a cascade or a trigger wrote here.
+    :param partitions: the identities of those that it inserted into.
     :param saved: the table in `_rollback`; `None` when no row changed.
     :param census: buckets in the tally of the slice's other keys; 0 when there is no tally.
     :param census_where: the slice that was tallied.
@@ -43,6 +44,7 @@ class TablePlan:
     inserted: int = 0
     updated: int = 0
     deleted: int = 0
+    partitions: tuple[int, ...] = ()
     saved: str | None = None
     digest: str = ""
     census: int = 0
@@ -158,6 +160,7 @@ class UndoOutcome:
     :param applied: it was carried out and confirmed, for every row that is not a conflict.
     :param problem: why nothing was changed.
     :param redo: the plan that undoes this undo.
+    :param mirrored: it wrote exactly the reverse of the step, so that the step's own saved rows can take it back.
     """
 
     applied: bool
@@ -166,6 +169,7 @@ class UndoOutcome:
     notes: tuple[str, ...] = ()
     redo: UndoPlan | None = None
     by_hand: bool = False
+    mirrored: bool = False
 
     @property
     def conflicts(self) -> int:

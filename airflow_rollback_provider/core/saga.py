@@ -84,7 +84,7 @@ class SagaSpec:
 
 @dataclass(frozen=True)
 class TargetRef:
-    """Where a step ran. `id` is kept in the database itself, so a connection pointed elsewhere is noticed."""
+    """Where a step ran. `id` is the id kept in the database, an @, and what tells it from a copy."""
 
     engine: str
     location: str

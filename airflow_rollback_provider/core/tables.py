@@ -13,6 +13,7 @@ class Column:
     """`type` is SQL for the type of the values: for a domain, its base type.
 
     `saved_type` holds those values without depending on any user object.
+    `collated` text may be equal by `=` and still distinct to a key.
     `identity` survives a rename, where the engine has such a thing.
     """
 
@@ -25,6 +26,7 @@ class Column:
     default: str | None = None
     generated: bool = False
     always_identity: bool = False
+    collated: bool = False
 
 
 @dataclass(frozen=True)

@@ -61,16 +61,17 @@ def reapply_step(runner: StepRunner, saga: Saga, redo: Redo, on_conflict: str) -
 
 
 def _inverse(saga: Saga, step: StepState) -> UndoPlan:
-    """A script saves nothing, but it either undoes all of the step or nothing, so the step's own rows serve."""
+    """A script saves nothing, but where it reversed the whole step, the step's own rows serve."""
     assert step.plan is not None
-    if len(step.undos) > 1:
+    if len(step.undos) > 1 or not step.undos[0][1].mirrored:
         raise RollbackError(
             Code.NOT_UNDOABLE,
-            f"Step {step.name} of saga {saga.id} was undone partly by command and partly by hand.",
+            f"Step {step.name} of saga {saga.id} was undone by hand after some of its rows had been put back, "
+            "and which were which is not recorded.",
             "Run the original change again.",
         )
     tables = tuple(
-        replace(table, inverted=True, inserted=table.deleted, deleted=table.inserted, census=0)
+        replace(table, inverted=True, inserted=table.deleted, deleted=table.inserted, census=0, partitions=())
         for table in step.plan.tables
     )
     return replace(step.plan, tables=tables, sequences={})

@@ -52,9 +52,10 @@ def adopt_undos(journal: Journal, backend: Backend, saga: Saga, name: str) -> Sa
     while saga.steps[name].live and (attempt := backend.marker(saga.undo_key(saga.steps[name]))):
         step = saga.steps[name]
         prepared = journal.load(saga.id).steps[name].undo_prepared
-        if attempt != BY_HAND and attempt not in prepared:
+        if not attempt.startswith(BY_HAND) and attempt not in prepared:
             raise _unknown_marker(saga, step)
-        record_undone(journal, saga, step, prepared.get(attempt) or UndoOutcome(applied=True, by_hand=True))
+        by_hand = UndoOutcome(applied=True, by_hand=True, mirrored=attempt == BY_HAND)
+        record_undone(journal, saga, step, prepared.get(attempt, by_hand))
         saga = journal.load(saga.id)
     return saga
 

@@ -119,7 +119,8 @@ class SagaService(Lifecycle):
         if stuck and stuck.error:
             message = f"The later saga {stuck.saga_id} must be undone first, and was not. {stuck.error.message}"
             result = replace(result, error=replace(stuck.error, message=message))
-        return replace(result, later=tuple(other.id for other in later), cascaded=tuple(cascaded))
+        named = [other.id for other in (*later, *standing_reapplies(self.journal, saga))]
+        return replace(result, later=tuple(dict.fromkeys(named)), cascaded=tuple(cascaded))
 
     def reapply(self, saga_id: str, on_conflict: str = "stop", *, db: str | None = None) -> Result:
         """Take back a saga's undo, as a new saga. Asked twice, it returns the first one. No check runs again."""
@@ -128,7 +129,12 @@ class SagaService(Lifecycle):
         standing = standing_reapplies(self.journal, original)
         redos = redos_of(original, standing)
         if not redos and standing:
-            return result_of(standing[-1])
+            unsettled = Problem(
+                Code.WRONG_STATE.value,
+                f"Saga {standing[-1].id} is reapplying it, and has not ended.",
+                "Wait for that. If its process has died, undo it and reapply again.",
+            )
+            return result_of(standing[-1], unsettled if standing[-1].state is State.RUNNING else None)
         if not redos or original.state is State.RUNNING:
             raise RollbackError(
                 Code.WRONG_STATE,

@@ -42,13 +42,14 @@ class StepRunner:
                 self.checker.validate([*step.pre_checks, *step.checks], backend.dialect)
                 request = self._describe(step)
                 known = saga.steps.get(step.name)
+                elsewhere = bool(known and known.target and self.targets.mismatch(backend, source, known.target))
                 if known and known.in_doubt:
-                    _require_same(saga, known, request, backend)
+                    _require_same(saga, known, request, elsewhere)
                     if (attempt := backend.marker(saga.apply_key(known))) in known.prepared:
                         record_applied(self.journal, saga, known, str(attempt))
                         known = self.journal.load(saga.id).steps[step.name]
                 if known and known.plan:
-                    _require_same(saga, known, request, backend)
+                    _require_same(saga, known, request, elsewhere)
                     checked = False
                 else:
                     self._record_checks(saga, step, "before", self._pre_checks(step, backend))
@@ -176,8 +177,8 @@ class StepRunner:
         }
 
 
-def _require_same(saga: Saga, known: StepState, request: dict[str, Any], backend: Backend) -> None:
-    if known.request["digest"] != request["digest"] or not known.target or known.target.id != backend.identity():
+def _require_same(saga: Saga, known: StepState, request: dict[str, Any], elsewhere: bool) -> None:
+    if known.request["digest"] != request["digest"] or elsewhere:
         raise RollbackError(
             Code.WRONG_STATE,
             f"Step {known.name} of saga {saga.id} has already run, with other SQL, parameters or database.",

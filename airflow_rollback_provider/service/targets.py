@@ -4,7 +4,10 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
+from dataclasses import replace
+from typing import Any
+from weakref import WeakSet
 
 from airflow_rollback_provider.backends import backend_for
 from airflow_rollback_provider.backends.base import Backend
@@ -17,11 +20,16 @@ from airflow_rollback_provider.core.saga import StepState, TargetRef
 class Targets:
     """Remembers the URLs that it was given, in memory only, since the ledger holds none of their passwords."""
 
+    moved = False
+    """A person says that a restored or upgraded database has replaced the one that was changed."""
+
     def __init__(self, connections: Connections | None, progress: Progress, lock_timeout: float | None) -> None:
         self.progress = progress
         self._connections = connections
         self._lock_timeout = lock_timeout
         self._by_id: dict[str, Source] = {}
+        self._supplied: dict[str, Source] = {}
+        self._interruptible: WeakSet[Any] = WeakSet()
 
     def resolve(self, target: Target) -> Source:
         if target.url is not None:
@@ -34,10 +42,19 @@ class Targets:
         limits = limits or Limits()
         if limits.lock_timeout is None:
             limits = Limits(limits.max_rows, self._lock_timeout, limits.statement_timeout)
-        return closing(backend_for(source.engine)(source, limits, self.progress))
+        watched = replace(source, connect=lambda: self._watch(source.connect()))
+        return closing(backend_for(source.engine)(watched, limits, self.progress))
+
+    def interrupt(self) -> None:
+        """From another thread, stop what drivers are running that may not hear Ctrl-C themselves, as DuckDB's."""
+        for connection in list(self._interruptible):
+            with suppress(Exception):  # it may be closed
+                connection.interrupt()
 
     def register(self, backend: Backend, source: Source, target: Target) -> TargetRef:
-        reference = TargetRef(source.engine, source.location, backend.prepare(), target.conn_id)
+        reference = TargetRef(
+            source.engine, source.location, f"{backend.prepare()}@{backend.instance()}", target.conn_id
+        )
         if target.url is not None:
             self._by_id[reference.id] = source
         return reference
@@ -46,25 +63,49 @@ class Targets:
         """Use `url` to reach whichever of the recorded targets it leads to."""
         source = _from_url(url)
         with self.open(source) as backend:
-            found = backend.identity()
-        if references and found not in {reference.id for reference in references}:
-            raise _wrong_target(source, references[0])
-        if found:
-            self._by_id[found] = source
+            faults = {reference.id: self.mismatch(backend, source, reference) for reference in references}
+            if faults and None not in faults.values():
+                raise next(fault for fault in faults.values() if fault)
+            if not references:
+                self._supplied[str(backend.identity())] = source
+        self._by_id |= {target_id: source for target_id, fault in faults.items() if fault is None}
+
+    def mismatch(self, backend: Backend, source: Source, reference: TargetRef) -> RollbackError | None:
+        identity, _, instance = reference.id.partition("@")
+        if backend.identity() != identity:
+            return RollbackError(
+                Code.WRONG_TARGET,
+                f"{source.location} does not hold the id of the database that was changed ({reference.location}).",
+                "Point the connection, or --db, at that database. If its _rollback schema was "
+                "dropped, restore that first.",
+            )
+        if self.moved or backend.instance() == instance or backend.has_moved_from(instance):
+            return None
+        return RollbackError(
+            Code.WRONG_TARGET,
+            f"{source.location} is a copy of the database that was changed ({reference.location}). "
+            "An undo there would leave the change in place.",
+            "Point the connection, or --db, at the original. If the copy has replaced it, say so with --moved.",
+        )
 
     @contextmanager
     def reopen(self, step: StepState, limits: Limits | None = None) -> Iterator[Backend]:
         """The very database that a step ran on."""
         reference = step.target
         assert reference is not None
-        source = self._by_id.get(reference.id)
+        source = self._by_id.get(reference.id) or self._supplied.get(reference.id.partition("@")[0])
         if source is None:
             known = reference.conn_id is not None and self._connections is not None
             source = self.resolve(Target(conn_id=reference.conn_id)) if known else self._recorded(reference)
         with self.open(source, limits) as backend:
-            if backend.identity() != reference.id:
-                raise _wrong_target(source, reference)
+            if fault := self.mismatch(backend, source, reference):
+                raise fault
             yield backend
+
+    def _watch(self, connection: Any) -> Any:
+        if hasattr(connection, "interrupt"):
+            self._interruptible.add(connection)
+        return connection
 
     def _recorded(self, reference: TargetRef) -> Source:
         is_url = "://" in reference.location
@@ -80,11 +121,3 @@ def _from_url(url: str) -> Source:
             "Write duckdb:///relative/path, duckdb:////absolute/path or postgresql://user@host/database.",
         )
     return backend_for(scheme[1]).source(url)
-
-
-def _wrong_target(source: Source, reference: TargetRef) -> RollbackError:
-    return RollbackError(
-        Code.WRONG_TARGET,
-        f"{source.location} does not hold the id of the database that was changed ({reference.location}).",
-        "Point the connection, or --db, at that database. If its _rollback schema was dropped, restore that first.",
-    )

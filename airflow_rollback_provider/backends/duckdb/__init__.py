@@ -21,6 +21,13 @@ class DuckDBBackend(RowBackend):
 
     def __init__(self, source: Source, limits: Limits, progress: Progress) -> None:
         self.session = DuckDBSession(source, limits, progress)
+        self._path = source.location
+
+    def instance(self) -> str:
+        return self._path
+
+    def has_moved_from(self, instance: str) -> bool:
+        return not Path(instance).exists() or Path(instance).samefile(self._path)
 
     @classmethod
     def source(cls, url: str) -> Source:

@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from airflow_rollback_provider import sql
+from airflow_rollback_provider.backends.duckdb.spelling import DuckDBSpelling
 from airflow_rollback_provider.backends.rows.rules import ForeignKey, RowCheck, Rules, Trigger, Unique
 from airflow_rollback_provider.core.errors import Code, RollbackError
 from airflow_rollback_provider.core.names import match_name, quote, split_name
@@ -95,8 +96,9 @@ class Catalog:
         *path, last = (part.text for part in split_name(name))
         named = f"lower(table_name) = lower({_literal(last)})"
         found = self._query(
-            f"SELECT * FROM (SELECT database_name, schema_name, table_name, FALSE FROM duckdb_tables() UNION ALL "
-            f"SELECT database_name, schema_name, view_name, TRUE FROM duckdb_views() WHERE NOT internal) WHERE {named}"
+            f"SELECT * FROM (SELECT database_name, schema_name, table_name, FALSE, sql FROM duckdb_tables() UNION ALL "
+            "SELECT database_name, schema_name, view_name, TRUE, '' FROM duckdb_views() WHERE NOT "
+            f"internal) WHERE {named}"
         )
         homes = [("temp", "main"), (self.database, self._schema), (self.database, "main")]
         if len(path) == 1:
@@ -113,9 +115,20 @@ class Catalog:
             Code.NO_TABLE, f"There is no table {name} in this file.", "Check the name, its schema and the database."
         )
 
-    def _describe(self, database: str, schema: str, name: str, is_view: bool) -> Table:
+    def _describe(self, database: str, schema: str, name: str, is_view: bool, definition: str) -> Table:
+        collated = "COLLATE" in definition.upper()
         columns = tuple(
-            Column(title, kind, kind, kind, nullable=nullable, default=default, generated=bool(generated))
+            Column(
+                title,
+                kind,
+                kind,
+                kind,
+                None,
+                nullable,
+                default,
+                bool(generated),
+                collated=collated and kind == "VARCHAR",
+            )
             for title, kind, nullable, default, generated in self._query(
                 "SELECT column_name, data_type, is_nullable, column_default, is_generated FROM duckdb_columns() "
                 f"WHERE database_name = {_literal(database)} AND schema_name = {_literal(schema)} "
@@ -146,7 +159,7 @@ class Catalog:
             if name == table.name:
                 names = _own(spelled, table.columns)
                 if kind in {"PRIMARY KEY", "UNIQUE"}:
-                    uniques.append(Unique(tuple(map(quote, names)), names))
+                    uniques.append(_unique(table, names))
                 elif kind == "CHECK" and names:
                     checks.append(RowCheck(expression, names))
                 if kind in {"PRIMARY KEY", "UNIQUE", "FOREIGN KEY"}:
@@ -159,7 +172,7 @@ class Catalog:
                 moving.update(one for one in every if any(one.lower() in term.lower() for term in terms))
                 plain = tuple(found for term in terms if (found := match_name(term, every)))
                 if unique and len(plain) == len(terms):
-                    uniques.append(Unique(tuple(map(quote, plain)), plain))
+                    uniques.append(_unique(table, plain))
         return Rules(
             outgoing=tuple(key for key in keys if key.child.label == table.label),
             incoming=tuple(key for key in keys if key.parent.label == table.label),
@@ -168,6 +181,10 @@ class Catalog:
             triggers=self._triggers(table),
             moving=frozenset(moving),
         )
+
+
+def _unique(table: Table, names: tuple[str, ...]) -> Unique:
+    return Unique(tuple(DuckDBSpelling().read(table.column(name)) for name in names), names)
 
 
 def _own(spelled: Sequence[str], columns: Sequence[Column]) -> tuple[str, ...]:

@@ -43,6 +43,8 @@ def translate(error: duckdb.Error) -> RollbackError:
         return RollbackError(
             Code.STATEMENT_FAILED, "The statement ran out of time.", "Make it faster, or raise statement_timeout."
         )
+    if isinstance(error, duckdb.NotImplementedException):
+        says = re.sub(r"""['"].*""", "...", says)
     names_objects_only = (
         duckdb.BinderException,
         duckdb.CatalogException,

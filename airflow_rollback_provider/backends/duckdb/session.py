@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import threading
 import time
 import uuid
@@ -22,12 +23,13 @@ from airflow_rollback_provider.backends.rows.files import common_layouts, is_par
 from airflow_rollback_provider.backends.rows.rules import Rules
 from airflow_rollback_provider.backends.rows.saved import positions
 from airflow_rollback_provider.backends.rows.session import Changes, Contention, Recorder, Scope, Session
-from airflow_rollback_provider.backends.rows.spelling import MARKERS, STORE, TARGET, all_of, cells, commas
+from airflow_rollback_provider.backends.rows.spelling import MARKERS, STORE, TARGET, all_of, cells, commas, equal
 from airflow_rollback_provider.core.changes import Limits
 from airflow_rollback_provider.core.errors import Code, RollbackError
 from airflow_rollback_provider.core.names import quote
+from airflow_rollback_provider.core.plans import TablePlan
 from airflow_rollback_provider.core.ports import Progress, Source
-from airflow_rollback_provider.core.tables import Table
+from airflow_rollback_provider.core.tables import Column, Table
 
 FILE_TIMEOUT = 60.0
 _HELD = ("Could not set lock", "different configuration", "file handle conflict", "being used by another process")
@@ -41,6 +43,7 @@ _WRITERS: defaultdict[str, threading.Lock] = defaultdict(threading.Lock)
 class DuckDBSession(Session):
     spell: DuckDBSpelling = DuckDBSpelling()
     counts_writes = False
+    has_savepoints = False
     keys_see_old_rows = True
     connection: duckdb.DuckDBPyConnection
 
@@ -119,23 +122,34 @@ class DuckDBSession(Session):
     def recorder(self, scopes: Sequence[Scope]) -> Recorder:
         return DuckDBRecorder(self, scopes)
 
-    def require_undoable(self, changes: Sequence[Changes]) -> None:
+    def require_watchable(self, table: Table) -> None:
+        if self.value("SELECT current_setting('default_collation')"):
+            raise RollbackError(
+                Code.NOT_UNDOABLE,
+                "With default_collation set, keys that differ only in case or accents could not be told apart.",
+                "Take that setting out of the connection, and put COLLATE on the columns.",
+            )
+
+    def can_be_key(self, table: Table, column: Column) -> bool:
+        """`=` takes a month for 30 days, and looks at collations inside nested values."""
+        return super().can_be_key(table, column) and not re.search(r"INTERVAL|VARIANT|VARCHAR.", column.type)
+
+    def require_undoable(self, change: Changes, plan: TablePlan) -> None:
         """DuckDB cannot remove a row in the transaction that removes the last reference to it."""
-        for scope, gone, new in changes:
-            for key in self.rules(scope.table).incoming:
-                pairs = zip(
-                    positions(key.child, key.child_columns), positions(key.parent, key.parent_columns), strict=True
+        table, gone, new = change.scope.table, change.gone, change.new
+        same_key = equal("g.c", "x.c", positions(table, plan.key)) if plan.key else "FALSE"
+        removed = f"NOT EXISTS (SELECT 1 FROM {gone} g WHERE g.r0 = x.r0 AND {same_key})"
+        for key in self.rules(table).incoming:
+            pairs = zip(positions(key.child, key.child_columns), positions(table, key.parent_columns), strict=True)
+            refers = all_of(f"c.c{child} = x.c{parent}" for child, parent in pairs)
+            if self.count(new, f"{removed} AND EXISTS (SELECT 1 FROM {self.spell.scan(key.child)} c WHERE {refers})"):
+                raise RollbackError(
+                    Code.NOT_UNDOABLE,
+                    f"The undo would have to remove rows of {table.label} that rows of {key.child.label} refer to. "
+                    "DuckDB's foreign keys do not allow that in one transaction, so nothing was changed.",
+                    "Write the rows that are referred to in one step, and those that refer to them in the next. "
+                    "If the step only updates, give its slice a key that it does not change.",
                 )
-                refers = all_of(f"c.c{child} = x.c{parent}" for child, parent in pairs)
-                referenced = f"EXISTS (SELECT 1 FROM {self.spell.scan(key.child)} c WHERE {refers})"
-                if self.count(new, f"r0 NOT IN (SELECT r0 FROM {gone}) AND {referenced}"):
-                    raise RollbackError(
-                        Code.NOT_UNDOABLE,
-                        f"The change writes rows of {key.parent.label} and rows of {key.child.label} "
-                        "that refer to them. "
-                        "DuckDB's foreign keys would not let one transaction undo both, so nothing was changed.",
-                        "Write the rows that are referred to in one step, and those that refer to them in the next.",
-                    )
 
     def require_unraced(self, table: Table, rows: str) -> None:
         """DuckDB lets a delete commit over another connection's update. A fresh snapshot shows one that has landed."""
@@ -173,6 +187,10 @@ class DuckDBSession(Session):
             )
 
     def require_store(self) -> None:
+        if self.catalog.database.lower() == STORE:
+            raise RollbackError(
+                Code.BAD_ARGUMENT, f"A file named {STORE} would hide the schema of that name.", "Rename the file."
+            )
         if self.value("SELECT readonly FROM duckdb_databases() WHERE database_name = current_database()"):
             raise RollbackError(
                 Code.NO_PRIVILEGE, f"{self._path} is open read-only.", "Take read_only out of the connection."

@@ -30,6 +30,11 @@ class DuckDBSpelling(Spelling):
     def rows_of(self, table: Table) -> str:
         return table.sql
 
+    def read(self, column: Column, alias: str = "") -> str:
+        """Without its collation: DuckDB's keys ignore that, so 'a' and 'A' can be two rows that `=` would confuse."""
+        value = super().read(column, alias)
+        return f"decode(encode({value}))" if column.collated else value
+
     def has_row_id(self, table: Table) -> bool:
         return all(column.name.lower() != "rowid" for column in table.columns)
 
@@ -73,6 +78,9 @@ class DuckDBSpelling(Spelling):
             return _SIGNED.index(new) > _SIGNED.index(old)
         was, now = _DECIMAL.fullmatch(old), _DECIMAL.fullmatch(new)
         return bool(was and now and was[2] == now[2] and int(now[1]) >= int(was[1]))
+
+    def skips_equal_updates(self, column: Column) -> bool:
+        return column.type in {"FLOAT", "DOUBLE", "INTERVAL"}
 
     def set(self, settings: Mapping[str, str]) -> list[str]:
         return [f"SET SESSION TimeZone = {self.literal(settings['TimeZone'])}"] if "TimeZone" in settings else []

@@ -26,6 +26,12 @@ class PostgresBackend(RowBackend):
     def __init__(self, source: Source, limits: Limits, progress: Progress) -> None:
         self.session = PostgresSession(source, limits, progress)
 
+    def instance(self) -> str:
+        may_ask = self.session.value("SELECT has_function_privilege('pg_control_system()', 'EXECUTE')")
+        cluster = self.session.value("SELECT system_identifier FROM pg_control_system()") if may_ask else ""
+        database = self.session.value("SELECT oid FROM pg_catalog.pg_database WHERE datname = current_database()")
+        return f"{cluster}:{database}"
+
     @classmethod
     def source(cls, url: str) -> Source:
         try:

@@ -153,7 +153,12 @@ class Catalog:
             Trigger(source, tuple(bytes(arguments).decode(errors="replace").split("\0")[:-1]))
             for source, arguments in self._query(_TRIGGERS.format(members=members_of(str(oid))))
         ]
+        fragile = self._query(
+            f"SELECT 1 FROM pg_catalog.pg_constraint WHERE conrelid IN ({members_of(str(oid))}) "
+            "AND (NOT convalidated OR contype = 'x')"
+        )
         return Rules(
+            fragile=bool(fragile),
             outgoing=tuple(key for key in keys if key.child.identity == oid),
             incoming=tuple(key for key in keys if key.parent.identity == oid),
             uniques=tuple(uniques),

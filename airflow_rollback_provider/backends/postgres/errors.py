@@ -43,7 +43,8 @@ def translate(error: psycopg.Error, location: str) -> RollbackError:
     if state.startswith(("08", "57P")) or (not state and isinstance(error, psycopg.OperationalError)):
         return unreachable(location, error)
     diag = error.diag
-    users_own = diag.source_function == "exec_stmt_raise" or (state == "42601" and diag.context)
+    users_own = diag.source_function == "exec_stmt_raise" or "at EXECUTE" in (diag.context or "")
+    users_own = users_own or bool(state == "42601" and diag.context)
     if not users_own and (state[:2] in _SAFE_CLASSES or diag.statement_position):
         message = f"Postgres says: {sql.mask(diag.message_primary or '')[:500]}."
     else:

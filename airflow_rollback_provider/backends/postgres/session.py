@@ -37,6 +37,7 @@ _PINNED = {"extra_float_digits": "3", "standard_conforming_strings": "on", "clie
 class PostgresSession(Session):
     spell = PostgresSpelling()
     counts_writes = True
+    has_savepoints = True
     keys_see_old_rows = False
     connection: psycopg.Connection[Any]
 

@@ -97,6 +97,14 @@ class PostgresSpelling(Spelling):
         parts = ",\n".join(f"_rb_write{i} AS ({write} RETURNING 1)" for i, write in enumerate(writes))
         return [f"WITH {parts}\nSELECT {commas(f'(SELECT count(*) FROM _rb_write{i})' for i in range(len(writes)))}"]
 
+    def detached(self, table: Table, partitions: Sequence[int]) -> str | None:
+        if not partitions:
+            return None
+        return (
+            f"SELECT CAST(relname AS text) FROM pg_catalog.pg_class WHERE oid IN ({commas(map(str, partitions))}) "
+            f"AND relkind = 'r' AND pg_partition_root(oid) IS DISTINCT FROM to_regclass({self.literal(table.sql)})"
+        )
+
     def flush_deferred(self) -> list[str]:
         return ["SET CONSTRAINTS ALL IMMEDIATE"]
 
@@ -148,7 +156,7 @@ class PostgresSpelling(Spelling):
     def signature(self, table: Table) -> str:
         return (
             "SELECT string_agg(quote_ident(attname) || ' ' || format_type(atttypid, atttypmod), ', ' ORDER BY attnum) "
-            "|| current_setting('track_counts') || CAST(row_security_active(min(attrelid)) AS text) "
+            "|| min(attrelid) || current_setting('track_counts') || CAST(row_security_active(min(attrelid)) AS text) "
             f"FROM pg_catalog.pg_attribute WHERE attrelid = to_regclass({self.literal(table.sql)}) "
             "AND attnum > 0 AND NOT attisdropped"
         )

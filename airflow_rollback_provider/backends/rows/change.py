@@ -14,6 +14,7 @@ from airflow_rollback_provider.backends.rows.rules import Trigger, stamped_colum
 from airflow_rollback_provider.backends.rows.saved import save, usable_key
 from airflow_rollback_provider.backends.rows.scopes import Scopes
 from airflow_rollback_provider.backends.rows.session import Changes, Scope, Session
+from airflow_rollback_provider.backends.rows.transactions import UndoTransactions
 from airflow_rollback_provider.core.changes import Backfill, SqlChange
 from airflow_rollback_provider.core.errors import Code, RollbackError
 from airflow_rollback_provider.core.plans import TablePlan, UndoPlan
@@ -90,10 +91,22 @@ class Change:
                 f"The change writes {plan.rows:,} rows, and max_rows is {limit:,}. Nothing was changed.",
                 "Narrow the change, or raise max_rows.",
             )
-        session.require_undoable(changes)
-        for change in changes:
+        for change, table in zip(changes, tables, strict=True):
+            session.require_undoable(change, table)
             session.require_unraced(change.scope.table, change.gone)
+        if session.has_savepoints and any(map(self._may_resist, changes, tables)):
+            UndoTransactions(session).prove(plan)
         return plan
+
+    def _may_resist(self, change: Changes, plan: TablePlan) -> bool:
+        """Whether the table has something that could refuse the undo even with no other writer."""
+        rules = self._session.rules(change.scope.table)
+        unique = {name for unique in rules.uniques for name in unique.columns}
+        unique |= {column.name for column in change.scope.table.columns if column.always_identity}
+        moves = (plan.inserted and plan.deleted) or unique.intersection(plan.changed)
+        forbids = any("raise" in trigger.source.lower() for trigger in rules.triggers)
+        may_replace = all(self._session.may(change.scope.table, right) for right in ("INSERT", "DELETE"))
+        return bool(plan.saved and (rules.fragile or forbids or (moves and (rules.incoming or not may_replace))))
 
     def _save(self, change: Changes, name: str, triggers: dict[str, tuple[Trigger, ...]]) -> TablePlan:
         session, (scope, gone, new) = self._session, change

@@ -11,7 +11,8 @@ def marker_query(spell: Spelling, key: str) -> str:
 
 
 def marker_insert(spell: Spelling, key: str, attempt: str) -> str:
-    return f"INSERT INTO {MARKERS} (name, attempt) VALUES ({spell.literal(key)}, {spell.literal(attempt)})"
+    """`attempt` is SQL."""
+    return f"INSERT INTO {MARKERS} (name, attempt) SELECT {spell.literal(key)}, {attempt}"
 
 
 def read_marker(session: Session, key: str) -> str | None:
@@ -21,7 +22,7 @@ def read_marker(session: Session, key: str) -> str | None:
 
 def commit_with_marker(session: Session, key: str, attempt: str) -> None:
     try:
-        session.execute(marker_insert(session.spell, key, attempt))
+        session.execute(marker_insert(session.spell, key, session.spell.literal(attempt)))
     except Violation:
         raise Contention from None
     session.commit()

@@ -54,12 +54,12 @@ class Program:
         return [*(subject.work for subject in self.subjects), *(watch.image for watch in self.watches)]
 
     def holds(self, subject: Subject) -> list[str]:
-        groups = ((self._request.unresolved, False), (self._request.later, True))
+        later = [
+            table for table in (*self._request.unresolved, *self._request.later) if table.label == subject.plan.label
+        ]
         return [
-            verdicts.hold_for(subject, self._later_subject(table), only_done=only_done)
-            for tables, only_done in groups
-            for table in tables
-            if table.label == subject.plan.label and (table.updated or table.deleted or not only_done)
+            *verdicts.hold_twins(subject),
+            *(verdicts.hold_for(subject, self._later_subject(table)) for table in later),
         ]
 
     def find_conflicts(self) -> list[str]:
@@ -81,6 +81,9 @@ class Program:
             [statement for write in writes for statement in write.updates],
             [statement for write in writes for statement in write.inserts],
         )
+        for subject in self._first:
+            if subject.plan.deleted and session.may(subject.table, "UPDATE"):
+                statements += restore.restamp(subject)
         statements += spell.flush_deferred()
         return statements + [
             statement for subject in self._second for statement in restore.later_writes(subject, self.began)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from airflow_rollback_provider.backends.rows.constraints import changing_places, uniques_at_stake
 from airflow_rollback_provider.backends.rows.saved import positions
-from airflow_rollback_provider.backends.rows.spelling import all_of, any_of, commas
+from airflow_rollback_provider.backends.rows.spelling import all_of, any_of, commas, equal
 from airflow_rollback_provider.backends.rows.subject import Subject
 
 STAYS = "act IN ('insert', 'update', 'replace')"
@@ -21,16 +21,22 @@ class Writes(NamedTuple):
 
 
 def make_room(subject: Subject, may_replace: bool) -> list[str]:
-    """Deal with rows that one UPDATE cannot restore: an identity, or a unique value that changes places.
+    """Deal with rows that one UPDATE cannot restore: an identity, a respelt value, unique values changing places.
 
     Such a row is deleted and inserted, or where that would set off a cascade, parked on a value that no row holds.
     """
     spell, table, work = subject.spell, subject.table, subject.work
     statements = []
+
+    def replace_where(condition: str) -> None:
+        subject.replaces = True
+        statements.append(f"UPDATE {work} AS w SET act = 'replace' WHERE act = 'update' AND {condition}")
+
     fixed = [i for i in subject.written if table.stored[i].always_identity]
     if fixed:
-        differs = f"NOT {spell.all_same(table, 'w.n', 'w.t', fixed)}"
-        statements.append(f"UPDATE {work} AS w SET act = 'replace' WHERE act = 'update' AND {differs}")
+        replace_where(f"NOT {spell.all_same(table, 'w.n', 'w.t', fixed)}")
+    if skipped := [i for i in subject.written if spell.skips_equal_updates(table.stored[i])]:
+        replace_where(any_of(f"(w.n{i} = w.t{i} AND NOT {subject.same(i, 'w.n', 'w.t')})" for i in skipped))
     replaceable = may_replace and not any(key.acts for key in subject.rules.incoming)
     parking: dict[int, str] = {}
     for unique in uniques_at_stake(subject):
@@ -44,13 +50,14 @@ def make_room(subject: Subject, may_replace: bool) -> list[str]:
         }
         if spots and not replaceable:
             parking |= dict([next(iter(spots.items()))])
-            statements.append(f"UPDATE {work} AS w SET parked = TRUE WHERE {changing_places(subject, unique)}")
+            statements.append(f"UPDATE {work} AS w SET rewrites = 1 WHERE {changing_places(subject, unique)}")
         else:
-            statements.append(f"UPDATE {work} AS w SET act = 'replace' WHERE {changing_places(subject, unique)}")
+            replace_where(changing_places(subject, unique))
     if parking:
         assignments = commas(f"{subject.name(i)} = {spot}" for i, spot in parking.items())
         statements.append(
-            f"UPDATE {spell.rows_of(table)} AS t SET {assignments} FROM {work} w WHERE w.parked AND {by_key(subject)}"
+            f"UPDATE {spell.rows_of(table)} AS t SET {assignments} FROM {work} w WHERE w.rewrites = 1 "
+            f"AND {by_key(subject)}"
         )
     return statements
 
@@ -58,14 +65,30 @@ def make_room(subject: Subject, may_replace: bool) -> list[str]:
 def first_writes(subject: Subject) -> Writes:
     """For a table that nothing has written since its rows were judged."""
     writes = Writes([], [], [])
-    if subject.plan.inserted or subject.written:
+    if subject.plan.inserted or subject.replaces:
         writes.deletes.append(_delete(subject, "act IN ('delete', 'replace')"))
-    writes.updates.extend(_updates(subject, "w.act = 'update'", "w.n"))
+    writes.updates.extend(_updates(subject, "w.act = 'update'", subject.written))
     if subject.plan.deleted:
         writes.inserts.append(_insert(subject, "w.act = 'insert'", len(subject.sources)))
-    if subject.written:
+    if subject.replaces:
         writes.inserts.append(_insert(subject, "w.act = 'replace'", len(subject.table.stored)))
     return writes
+
+
+def restamp(subject: Subject) -> list[str]:
+    """Give re-inserted rows their old times back, which works where the trigger stamps inserts only."""
+    spell, table, work = subject.spell, subject.table, subject.work
+    stamped = sorted(subject.stamped & set(subject.mapped))
+    if not (subject.key and stamped):
+        return []
+    wrong = (
+        f"SELECT o.rid FROM {work} o JOIN {spell.scan(table)} n ON {equal('n.c', 'o.k', subject.key)} "
+        f"WHERE o.act IN ('insert', 'replace') AND NOT {spell.all_same(table, 'n.c', 'o.t', stamped)}"
+    )
+    return [
+        f"UPDATE {work} SET rewrites = rewrites + 1 WHERE rid IN ({wrong})",
+        *_updates(subject, f"w.rid IN ({wrong})", stamped),
+    ]
 
 
 def later_writes(subject: Subject, since: float) -> list[str]:
@@ -73,12 +96,14 @@ def later_writes(subject: Subject, since: float) -> list[str]:
     spell, table = subject.spell, subject.table
     statements = [_delete(subject, "act = 'delete'")] if subject.plan.inserted else []
     if subject.key:
+        restored = [i for i in subject.mapped if i not in subject.key] if subject.plan.deleted else []
+        columns = sorted({*subject.written, *restored})
         differs = any_of(
             f"NOT ({spell.same(table.stored[i], spell.read(table.stored[i], 't.'), f'w.t{i}')} "
             f"OR {subject.excused(i, f't.{subject.name(i)}', since)})"
-            for i in subject.written
+            for i in columns
         )
-        statements += _updates(subject, f"w.{STAYS} AND {differs}", "w.n")
+        statements += _updates(subject, f"w.{STAYS} AND {differs}", columns)
         missing = f"w.{STAYS} AND NOT EXISTS (SELECT 1 FROM {spell.rows_of(table)} t WHERE {by_key(subject)})"
     else:
         ranked = f"SELECT rid, g, row_number() OVER (PARTITION BY g) AS place FROM {subject.work} WHERE act = 'insert'"
@@ -91,8 +116,8 @@ def later_writes(subject: Subject, since: float) -> list[str]:
 
 
 def expected_versions(subject: Subject) -> str:
-    """A query for how many row versions `make_room` and `first_writes` create and kill."""
-    parked = "count(*) FILTER (WHERE parked)"
+    """A query for how many row versions `make_room`, `first_writes` and `restamp` create and kill."""
+    parked = "coalesce(sum(rewrites), 0)"
     return (
         f"SELECT count(*) FILTER (WHERE {STAYS}) + {parked} AS created, "
         f"count(*) FILTER (WHERE act IN ('delete', 'update', 'replace')) + {parked} AS killed FROM {subject.work}"
@@ -131,12 +156,12 @@ def _delete(subject: Subject, which: str) -> str:
     return subject.spell.delete_at(subject.table, surplus(subject))
 
 
-def _updates(subject: Subject, which: str, now: str) -> list[str]:
+def _updates(subject: Subject, which: str, written: list[int]) -> list[str]:
     """Columns that make the engine move a row are set only where they differ: a foreign key may forbid the move."""
     spell, table = subject.spell, subject.table
-    settable = [i for i in subject.written if not table.stored[i].always_identity]
+    settable = [i for i in written if not table.stored[i].always_identity]
     moving = [i for i in settable if table.stored[i].name in subject.rules.moving]
-    stays = spell.all_same(table, now, "w.t", moving)
+    stays = spell.all_same(table, "w.n", "w.t", moving)
     groups = [([i for i in settable if i not in moving], stays), (settable if moving else [], f"NOT {stays}")]
     return [
         f"UPDATE {spell.rows_of(table)} AS t SET {commas(f'{subject.name(i)} = w.t{i}' for i in columns)} "

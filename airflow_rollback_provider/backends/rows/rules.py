@@ -50,7 +50,10 @@ class Trigger:
 
 @dataclass(frozen=True)
 class Rules:
-    """`moving` are the columns that the engine can update only by deleting and inserting the row."""
+    """`moving` are the columns that the engine can update only by deleting and inserting the row.
+
+    `fragile`: some constraint may refuse rows that the table held, or an order of writes.
+    """
 
     outgoing: tuple[ForeignKey, ...] = ()
     incoming: tuple[ForeignKey, ...] = ()
@@ -58,22 +61,37 @@ class Rules:
     checks: tuple[RowCheck, ...] = ()
     triggers: tuple[Trigger, ...] = ()
     moving: frozenset[str] = frozenset()
+    fragile: bool = False
 
 
 def stamped_columns(table: Table, own: tuple[Trigger, ...], others: list[Trigger]) -> tuple[str, ...]:
     """Columns that a trigger seems to set to the current time. Each value is still tested before it is excused."""
-    triggers = [*own, *(trigger for trigger in others if table.name.lower() in trigger.source.lower())]
+    in_row = r'\bnew"?\s*\.\s*{column}\s*:?=|\binto\s+new\s*\.\s*{column}'
+    in_table = rf"\b(?:update|into)\s+(?:only\s+)?(?:\S+\.)?{_name(table.name)}[^;]*?(?:\bset\s|,)\s*{{column}}\s*="
     return tuple(
         column.name
         for column in table.stored
-        if _TEMPORAL.fullmatch(column.type) and any(_stamps(trigger, column.name) for trigger in triggers)
+        if _TEMPORAL.fullmatch(column.type)
+        and (
+            any(_is_told_to(trigger, column.name) or _assigns(trigger, in_row, column.name) for trigger in own)
+            or any(_assigns(trigger, in_table, column.name) for trigger in (*own, *others))
+        )
     )
 
 
-def _stamps(trigger: Trigger, column: str) -> bool:
-    if column in trigger.arguments:
-        return True
-    name = re.escape(column.replace('"', '""'))
-    assigned = rf"""(\bnew"?\s*\.|\bset\s|,)\s*"?{name}"?\s*:?=|\binto\s+new\s*\.\s*"?{name}\b"""
-    values = re.findall(rf"(?:{assigned})([^;,]*)", trigger.source, re.I)
-    return any(not _OFFSET.search(value[-1]) for value in values) and bool(_CLOCK.search(trigger.source))
+def _name(name: str) -> str:
+    return '"?' + re.escape(name.replace('"', '""')) + r'(?!\w)"?'
+
+
+def _is_told_to(trigger: Trigger, column: str) -> bool:
+    """A general-purpose trigger takes the column as its argument, and builds the new row from it."""
+    builds = re.search(r"\bnew\s*:?=", trigger.source, re.I) and _CLOCK.search(trigger.source)
+    return column in trigger.arguments and bool(builds or trigger.source.startswith("moddatetime"))
+
+
+def _assigns(trigger: Trigger, pattern: str, column: str) -> bool:
+    assignment = pattern.replace("{column}", _name(column))
+    found = re.findall(rf"(\b(?:if|and|or|when|where)\s+)?(?:{assignment})([^;,]*)", trigger.source, re.I)
+    return any(not tested and not _OFFSET.search(value) for tested, value in found) and bool(
+        _CLOCK.search(trigger.source)
+    )

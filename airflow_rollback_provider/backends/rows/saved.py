@@ -33,8 +33,9 @@ def positions(table: Table, names: Sequence[str]) -> list[int]:
 
 
 def usable_key(session: Session, table: Table, wanted: Sequence[str], gone: str, new: str) -> tuple[str, ...]:
-    """The declared key if it tells the changed rows apart, else the table's own, else none."""
-    for key in (tuple(wanted), table.key):
+    """The declared key if it tells the changed rows apart, else the table's own, else a unique one, else none."""
+    uniques = [unique.columns for unique in session.rules(table).uniques if unique.where is None]
+    for key in (tuple(wanted), table.key, *uniques):
         if not key or not all(session.can_be_key(table, table.column(name)) for name in key):
             continue
         if set(key) == set(table.key) or _tells_apart(session, table, positions(table, key), gone, new):
@@ -71,6 +72,9 @@ def save(session: Session, table: Table, plan: TablePlan, gone: str, new: str, *
         )
         (flags,) = session.query(f"SELECT {differs} FROM {saved} WHERE op = 'u'")
         plan = replace(plan, changed=tuple(c.name for c, flag in zip(table.stored, flags, strict=True) if flag))
+    if plan.inserted and table.partitioned:
+        holders = session.query(f"SELECT DISTINCT r0 FROM {new} x WHERE r0 IS NOT NULL")
+        plan = replace(plan, partitions=tuple(sorted(identity for (identity,) in holders)))
     if plan.inserted and tally:
         plan = _take_census(session, table, plan)
     return replace(plan, digest=read_digest(session, plan))

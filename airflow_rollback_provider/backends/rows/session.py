@@ -16,6 +16,7 @@ from airflow_rollback_provider.backends.rows.rules import Rules
 from airflow_rollback_provider.backends.rows.spelling import Spelling
 from airflow_rollback_provider.core.changes import Limits
 from airflow_rollback_provider.core.errors import Code, RollbackError
+from airflow_rollback_provider.core.plans import TablePlan
 from airflow_rollback_provider.core.ports import Progress
 from airflow_rollback_provider.core.tables import Column, Table
 from airflow_rollback_provider.sql import Statement
@@ -125,6 +126,7 @@ class Session(ABC):
     """The engine can say afterwards which tables a transaction wrote."""
     keys_see_old_rows: bool
     """A foreign key still counts rows that this transaction has deleted."""
+    has_savepoints: bool
     connection: Any
 
     def __init__(self, limits: Limits, progress: Progress) -> None:
@@ -221,8 +223,8 @@ class Session(ABC):
     def can_be_key(self, table: Table, column: Column) -> bool:
         return not column.generated
 
-    def require_undoable(self, changes: Sequence[Changes]) -> None:
-        """Raise if the engine could not run the reverse of these changes."""
+    def require_undoable(self, change: Changes, plan: TablePlan) -> None:
+        """Raise if the engine could not run the reverse of the change, and has no savepoints in which to try."""
 
     def require_unraced(self, table: Table, rows: str) -> None:
         """Raise `Contention` if one of the rows, which we deleted, was meanwhile edited unnoticed by the engine."""

@@ -143,8 +143,16 @@ class Spelling(ABC):
         """A stand-in while unique values change places: one for each `number`, in no row and not in `wanted`."""
         return None
 
+    def skips_equal_updates(self, column: Column) -> bool:
+        """An UPDATE leaves the cell alone if the new value is equal but not the same, such as -0.0 for 0.0."""
+        return False
+
     def advance_sequences(self, positions: Mapping[str, int]) -> list[str]:
         return []
+
+    def detached(self, table: Table, partitions: Sequence[int]) -> str | None:
+        """A query for the names of those that still exist, but outside the table."""
+        return None
 
     def flush_deferred(self) -> list[str]:
         """Statements that run now what would otherwise run at the commit."""

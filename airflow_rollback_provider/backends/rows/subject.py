@@ -29,6 +29,7 @@ class Subject:
     :param since: when the change began; a stamp from then on is not a difference.
     :param altered: columns were dropped, renamed or retyped, so old hashes and conditions no longer apply.
     :param written: the columns that the undo's UPDATE sets.
+    :param replaces: some updated rows may have to be deleted and inserted instead.
     """
 
     spell: Spelling
@@ -42,6 +43,7 @@ class Subject:
     altered: bool
     volatile: set[int]
     written: list[int]
+    replaces: bool = False
     stamped: set[int] = field(default_factory=set)
     notes: list[str] = field(default_factory=list)
 
@@ -106,6 +108,10 @@ def find_table(session: Session, plan: TablePlan) -> Table:
         raise _drift(plan, f"it has been renamed to {elsewhere}", "Rename it back, and undo again.")
     if table is None or table.is_view:
         raise _drift(plan, "the table no longer exists", "Restore it, and undo again.")
+    if (query := session.spell.detached(table, plan.partitions)) and (name := session.value(query)):
+        raise _drift(
+            plan, f"the partition {name}, which holds our rows, was detached", "Attach or drop it, and undo again."
+        )
     session.require_watchable(table)
     return table
 

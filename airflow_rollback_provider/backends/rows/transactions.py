@@ -12,7 +12,7 @@ from airflow_rollback_provider.backends.rows.session import Beyond, Contention, 
 from airflow_rollback_provider.backends.rows.subject import find_table
 from airflow_rollback_provider.backends.rows.undo import Undo
 from airflow_rollback_provider.core.errors import Code, Problem, RollbackError
-from airflow_rollback_provider.core.plans import Reason, TableOutcome, UndoOutcome
+from airflow_rollback_provider.core.plans import Reason, TableOutcome, UndoOutcome, UndoPlan
 from airflow_rollback_provider.core.tables import Table
 
 
@@ -55,6 +55,37 @@ class UndoTransactions:
             return outcomes
 
         return persist(session, work, self._widen)
+
+    def prove(self, plan: UndoPlan) -> None:
+        """Try the undo of the open transaction's change, and raise if it could not run.
+
+        A trigger that rewrites restored rows is let through: naming its columns as volatile gets past it.
+        """
+        session = self._session
+        session.progress("Trying the undo")
+        while True:
+            try:
+                with session.aside():
+                    undo = Undo(session, UndoRequest(plan, "", "", plan.rows), list(self._watched.values()))
+                    problem = undo.judge().problem
+                    if problem is None:
+                        undo.write()
+                        return
+            except Beyond as beyond:
+                self._widen(beyond)
+                continue
+            except RollbackError as error:
+                if error.transient:
+                    raise
+                if error.code is Code.UNCONFIRMED and undo.program.has_triggers:
+                    return
+                problem = error.problem
+            raise RollbackError(
+                Code.NOT_UNDOABLE,
+                f"The change was not kept, because a trial of its undo failed. {problem.message}",
+                "A constraint, cascade or trigger forbids putting the old rows back. Lift it while the change may "
+                "need undoing, or give the slice a key that the change leaves alone.",
+            )
 
     def _rehearse(
         self, request: UndoRequest, requests: Sequence[UndoRequest], before: list[UndoOutcome]

@@ -70,6 +70,11 @@ class Undo:
             if mode != "skip" or not statements or outcome.conflicts in {0, conflicts}:
                 break
             conflicts = outcome.conflicts
+        if accepted := sum(
+            session.count(s.work, "forced AND act IS NULL") for s in program.subjects if mode == "overwrite"
+        ):
+            note = f"Rows that others deleted, or gave another key, stay as they left them: {accepted:,}."
+            outcome = replace(outcome, notes=(*outcome.notes, note))
         writes = any(table.removed or table.reverted or table.restored for table in outcome.tables)
         if outcome.conflicts and not (mode == "skip" and writes):
             return replace(outcome, applied=False, problem=_conflict(outcome, mode))

@@ -3,6 +3,7 @@
 For each saved row that is not undone yet, the work table holds:
 
 - `verdict`: `clean`, `done`, or the reason for a conflict; `forced` if a person overrode that;
+- `assisted`: someone else has put back part of the row, or added copies of it;
 - `act`: what the undo does to the row, or NULL;
 - `n<i>`: the row as it is now, and `t<i>`: as it should be afterwards;
 - `k<i>`: its key; or, without one, its fingerprints `f` and `g`, and how many copies of each the table has.
@@ -13,7 +14,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from airflow_rollback_provider.backends.rows.saved import census_name, census_of, other_keys, positions, rest_hash
-from airflow_rollback_provider.backends.rows.spelling import all_of, any_of, commas, equal
+from airflow_rollback_provider.backends.rows.spelling import all_of, any_of, cells, commas, equal
 from airflow_rollback_provider.backends.rows.subject import Subject
 from airflow_rollback_provider.core.plans import Reason
 
@@ -26,7 +27,8 @@ def classify(subject: Subject) -> list[str]:
         "CASE WHEN verdict = 'done' THEN NULL WHEN op = 'i' THEN 'delete' "
         "WHEN present THEN 'update' WHEN op = 'd' THEN 'insert' END"
     )
-    select = f"SELECT y.*, CAST({act} AS varchar) AS act, FALSE AS forced, FALSE AS parked FROM ({rows}) y"
+    flags = "verdict = 'done' OR partly AS assisted, FALSE AS forced, 0 AS rewrites"
+    select = f"SELECT y.*, CAST({act} AS varchar) AS act, {flags} FROM ({rows}) y"
     known = ["op", "verdict", "act", "present", *([f"k{i}" for i in subject.key] or ["f", "g"])]
     return [subject.spell.create_temp(subject.work, select), *subject.spell.analyze(subject.work, known)]
 
@@ -60,32 +62,58 @@ def explain_vanished(subject: Subject) -> list[str]:
     return statements
 
 
-def hold_for(subject: Subject, other: Subject | None, *, only_done: bool) -> str:
-    """Hold the rows that a later change, still in place, also wrote: undoing it would bring our write back.
+def hold_twins(subject: Subject) -> list[str]:
+    """An edit of a key is saved as a removed row and an added one. Neither is undone without the other."""
+    rest = [i for i in subject.strict if i not in subject.key]
+    if not (subject.key and rest and subject.plan.inserted and subject.plan.deleted):
+        return []
+    work, before, after = (
+        subject.work,
+        *(subject.spell.fingerprint(cells(subject.table, p, rest)) for p in ("w.t", "d.a")),
+    )
+    troubled = f"FROM {subject.saved()} d JOIN {work} i ON i.rid = d.rid WHERE i.op = 'i' AND i.verdict <> 'clean'"
+    return [
+        f"UPDATE {work} AS w SET verdict = '{Reason.KEY_MOVED}' WHERE w.op = 'd' AND w.verdict = 'clean' "
+        f"AND EXISTS (SELECT 1 {troubled}) AND {before} IN (SELECT {after} {troubled})"
+    ]
 
-    `other` is `None` when its rows cannot be read.
+
+def hold_for(subject: Subject, other: Subject | None) -> str:
+    """Hold the rows whose cells a later change, still in place, also wrote: its undo expects to find ours there.
+
+    `other` is `None` when its rows cannot be read. Then all the rows that someone has put back are held.
     """
     names = [subject.table.stored[i].name for i in subject.key]
+    shared = "w.assisted"
     if other and names and set(names) == {other.table.stored[i].name for i in other.key}:
-        pairs = zip(subject.key, positions(other.table, names), strict=True)
-        shared = f"EXISTS (SELECT 1 FROM {other.saved()} o WHERE {all_of(f'o.k{j} = w.k{i}' for i, j in pairs)})"
+        theirs = {other.table.stored[j].name: j for j in other.mapped}
+        keys = all_of(f"o.k{theirs[name]} = d.k{i}" for i, name in zip(subject.key, names, strict=True))
+        cell = any_of(
+            f"(NOT {subject.same(i, 'd.b', 'd.a')} AND NOT {other.same(j, 'o.b', 'o.a')})"
+            for i in subject.written
+            if i in subject.strict and (j := theirs.get(subject.table.stored[i].name, -1)) in other.written
+        )
+        shared = (
+            f"w.rid IN (SELECT d.rid FROM {subject.saved()} d JOIN {other.saved()} o ON {keys} "
+            f"WHERE d.op <> 'u' OR o.op <> 'u' OR {cell})"
+        )
     elif other and not subject.key and not other.key and other.sources == subject.sources:
-        shared, only_done = f"w.f IN (SELECT {other.fingerprint('o.k')} FROM {other.saved()} o)", True
-    else:
-        shared, only_done = "TRUE", True
-    verdicts = "'done'" if only_done else "'done', 'clean'"
-    return f"UPDATE {subject.work} AS w SET verdict = '{Reason.BUILT_ON}' WHERE verdict IN ({verdicts}) AND {shared}"
+        shared = f"w.f IN (SELECT {other.fingerprint('o.k')} FROM {other.saved()} o)"
+    return f"UPDATE {subject.work} AS w SET verdict = '{Reason.BUILT_ON}' WHERE NOT ({IN_CONFLICT}) AND {shared}"
 
 
 def decide(subject: Subject, on_conflict: str) -> list[str]:
-    """Leave an `act` only on the rows that are to be written."""
+    """Leave an `act` only on the rows that are to be written.
+
+    Without a key, copies of a row are counted, so two changes to them can only be undone last first.
+    """
     statements = [f"UPDATE {subject.work} SET act = NULL WHERE {IN_CONFLICT}"]
     if on_conflict == "overwrite":
         statements.insert(
             0,
             f"UPDATE {subject.work} SET forced = TRUE, verdict = 'clean', "
             "act = CASE WHEN op = 'i' AND NOT present THEN NULL ELSE act END "
-            f"WHERE {IN_CONFLICT} AND verdict <> '{Reason.KEY_REPEATED}'",
+            f"WHERE {IN_CONFLICT} AND verdict <> '{Reason.KEY_REPEATED if subject.key else Reason.BUILT_ON}'",
         )
     return statements
 
@@ -148,6 +176,7 @@ def _keyed(subject: Subject) -> str:
         *(f"d.k{i}" for i in subject.key),
         f"CAST({verdict} AS varchar) AS verdict",
         f"({merged}) IS TRUE AS merged",
+        f"d.op = 'u' AND {any_of(f'({changed[i]} AND {old[i]})' for i in edited)} AS partly",
     ]
     joined = f"FROM {subject.saved()} d LEFT JOIN {spell.scan(table)} n ON {equal('n.c', 'd.k', subject.key)}"
     if subject.key_is_enforced:
@@ -171,6 +200,7 @@ def _keyless(subject: Subject) -> str:
         "coalesce(alike.n, 0) AS alike",
         f"CAST({verdict} AS varchar) AS verdict",
         "FALSE AS merged",
+        "coalesce(copies.n, 0) > max(d.nth) OVER (PARTITION BY d.f) AS partly",
     ]
     return (
         f"WITH _rb_saved AS (SELECT x.*, {subject.fingerprint('x.k')} AS f, "
