@@ -3,18 +3,18 @@
 from __future__ import annotations
 
 import json
-import signal
 import sys
 import threading
 import traceback
-from collections.abc import Iterator, Sequence
-from contextlib import closing, contextmanager
+from collections.abc import Sequence
+from contextlib import closing
 from dataclasses import replace
 from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from airflow_rollback_provider.cli import statuses
+from airflow_rollback_provider.cli.signals import hearing_ctrl_c
 from airflow_rollback_provider.cli.streams import Outlet, reserved_stdout
 from airflow_rollback_provider.core.codec import dump
 from airflow_rollback_provider.core.errors import Code, Problem, RollbackError
@@ -67,7 +67,7 @@ def _dispatch(call: Call) -> Reply:
 
     name, interrupted = call.args.command, threading.Event()
     try:
-        with closing(call), _noting_ctrl_c(interrupted):
+        with closing(call), hearing_ctrl_c(interrupted, call.interrupt):
             reply: Reply = import_module(f"{__package__}.commands.{name}").execute(call)
     except RollbackError as error:
         reply = Reply(statuses.of_error(name, error.code), error=error.problem)
@@ -79,25 +79,6 @@ def _dispatch(call: Call) -> Reply:
         else:
             reply = Reply(statuses.of_error(name, Code.UNEXPECTED), error=_unexpected(error, look))
     return replace(reply, data={**call.known, **reply.data})
-
-
-@contextmanager
-def _noting_ctrl_c(heard: threading.Event) -> Iterator[None]:
-    """DuckDB replaces a `KeyboardInterrupt` with an error of its own, which says nothing of its cause."""
-
-    def handle(*_: object) -> None:
-        heard.set()
-        raise KeyboardInterrupt
-
-    usual = signal.default_int_handler
-    if threading.current_thread() is not threading.main_thread() or signal.getsignal(signal.SIGINT) is not usual:
-        yield
-        return
-    signal.signal(signal.SIGINT, handle)
-    try:
-        yield
-    finally:
-        signal.signal(signal.SIGINT, usual)
 
 
 def _unexpected(error: BaseException, look: str) -> Problem:
