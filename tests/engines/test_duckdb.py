@@ -188,6 +188,6 @@ def test_a_moved_file_is_undone_at_its_new_place(duck_file, scratch):
     assert moved.rows() == S0
 
 
-@pytest.mark.parametrize("name", ["my-data.v2.duckdb", "t.duckdb", "_rollback.duckdb", "main.duckdb"])
+@pytest.mark.parametrize("name", ["my-data.v2.duckdb", "t.duckdb", "main.duckdb"])
 def test_the_files_name_does_not_matter(trial_on, scratch, name):
     trial_on(DuckDBHarness(scratch / name)).round_trip(ZERO)

@@ -111,9 +111,8 @@ def test_a_swap_under_a_deferrable_constraint(pg):
     [
         ("CREATE UNIQUE INDEX ON t (lower(note))", "(3, NULL, 0, 'A')"),
         ("CREATE UNIQUE INDEX ON t (note) WHERE amt > 5", "(3, NULL, 6, 'a')"),
-        ("ALTER TABLE t ADD EXCLUDE USING gist (int4range(amt, amt + 5) WITH &&)", "(3, NULL, 12, 'c')"),
     ],
-    ids=["expression", "partial", "exclusion"],
+    ids=["expression", "partial"],
 )
 def test_their_row_in_the_way_of_an_unusual_index_is_one_conflict(pg, index, theirs):
     pg.db.execute(index)
@@ -122,6 +121,13 @@ def test_their_row_in_the_way_of_an_unusual_index_is_one_conflict(pg, index, the
     assert pg.blocked(saga_id, Code.CONFLICT).conflicts == 1
     pg.client.undo(saga_id, "skip")
     assert pg.db.query("SELECT id FROM t") == [(2,), (3,)]
+
+
+def test_their_row_in_the_way_of_an_exclusion_constraint_holds_the_whole_step(pg):
+    pg.db.execute("ALTER TABLE t ADD EXCLUDE USING gist (int4range(amt, amt + 5) WITH &&)")
+    saga_id = pg.commit("DELETE FROM t")
+    pg.db.execute("INSERT INTO t VALUES (3, NULL, 12, 'c')")
+    assert pg.blocked(saga_id, Code.CONFLICT, "skip").conflicts == 1
 
 
 def test_a_row_outside_a_partial_index_is_not_in_the_way(pg):

@@ -5,6 +5,7 @@ from __future__ import annotations
 import pytest
 
 from airflow_rollback_provider.core.changes import Backfill, Slice
+from airflow_rollback_provider.core.errors import Code
 from airflow_rollback_provider.core.names import quote
 from airflow_rollback_provider.testing.conformance.base import (
     ZERO,
@@ -22,7 +23,7 @@ ODD = [
     "$$ {x} \\q",
     "x\n-- y",
 ]
-TAKEN = "rowid op key t s n r b a d before after now old new excluded verdict count k0 b0 a0 c0 b1 a1 _op _n _id _row"
+TAKEN = "op key t s n r b a d before after now old new excluded verdict count k0 b0 a0 c0 b1 a1 _op _n _id _row"
 
 
 def write_every_way(trial, table, key, columns, *, keyed, declare):
@@ -51,9 +52,15 @@ def test_columns_named_like_working_columns(trial, keyed):
     write_every_way(trial, "w", "id", TAKEN.split(), keyed=keyed, declare=False)
 
 
-def test_copies_are_told_apart_when_a_column_is_called_rowid(trial):
-    trial.db.execute("CREATE TABLE w (rowid INTEGER, n INTEGER); INSERT INTO w VALUES (1, 1), (1, 2)")
-    trial.round_trip("INSERT INTO w VALUES (1, 1)")
+def test_copies_are_told_apart_when_a_column_is_called_rowid(pg):
+    pg.db.execute("CREATE TABLE w (rowid INTEGER, n INTEGER); INSERT INTO w VALUES (1, 1), (1, 2)")
+    pg.round_trip("INSERT INTO w VALUES (1, 1)")
+
+
+def test_on_duckdb_a_column_called_rowid_needs_a_key(duck):
+    duck.db.execute("CREATE TABLE v (rowid INTEGER, n INTEGER); INSERT INTO v VALUES (1, 1), (1, 2)")
+    assert "rowid" in duck.refuse(Code.NOT_UNDOABLE, "INSERT INTO v VALUES (1, 1)")
+    write_every_way(duck, "w", "id", ["rowid"], keyed=True, declare=False)
 
 
 @pytest.mark.parametrize("table", ["s", "before", "new"])

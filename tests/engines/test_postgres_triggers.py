@@ -132,8 +132,8 @@ def test_a_trigger_that_writes_other_rows_of_the_table_is_followed(pg):
     "body", ["RETURN NULL", "RAISE 'no deleting %', OLD.note || 'hush'"], ids=["swallows", "raises"]
 )
 def test_a_trigger_that_forbids_the_undo_leaves_everything(pg, body):
-    pg.db.execute(trigger("BEFORE DELETE", body))
     saga_id = pg.commit(f"{ZERO}; {ADD_ROW3}")
+    pg.db.execute(trigger("BEFORE DELETE", body))
     result = pg.client.undo(saga_id)
     assert not pg.db.run_script(pg.script(saga_id))
     assert (result.state, pg.db.rows()) == (State.COMMITTED, [*ZEROED, ROW3])
