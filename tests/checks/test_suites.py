@@ -143,6 +143,7 @@ def entry(kind, **kwargs):
         ({"kwargs": {}}, "needs a 'type'"),
         ("expect_column_to_exist", "is a str"),
         (entry("mean_to_be_between"), "could never fail"),
+        (entry("values_to_be_between", max_value=float("nan")), "could never fail"),
         (entry("values_to_match_regex"), "could never fail"),
         (entry("values_to_be_in_type_list"), "could never fail"),
         (entry("values_to_not_be_in_set", value_set=[None]), "could never fail"),

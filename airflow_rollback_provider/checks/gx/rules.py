@@ -7,6 +7,7 @@ from collections.abc import Iterable, Mapping
 from copy import deepcopy
 from dataclasses import dataclass, replace
 from difflib import get_close_matches
+from math import isnan
 from typing import Any
 
 from great_expectations.exceptions.exceptions import MetricProviderError
@@ -163,6 +164,8 @@ def _refuse_vacuous(rule: Rule) -> None:
     if "quantile_ranges" in arguments:
         ranges = arguments["quantile_ranges"]["value_ranges"]
         missing += [] if any(bound is not None for pair in ranges for bound in pair) else ["value_ranges"]
+    if any(isinstance(bound := arguments.get(key), float) and isnan(bound) for key in ("min_value", "max_value")):
+        raise _UnusableError("has NaN as a bound, so it could never fail", "Give it a number, or null.")
     if missing:
         raise _UnusableError(f"has no {missing[0]}, so it could never fail", "Give it one, or remove it.")
 
