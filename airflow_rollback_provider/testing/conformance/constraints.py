@@ -111,7 +111,7 @@ class ConstraintCases(Cases):
         db.execute(
             "CREATE TABLE u (id INTEGER PRIMARY KEY, code VARCHAR UNIQUE, n INTEGER); INSERT INTO u VALUES (1, 'a', 0)"
         )
-        saga_id = trial.commit("DELETE FROM u; INSERT INTO u VALUES (2, 'a', 0), (3, 'c', 0)")
+        saga_id = trial.commit("DELETE FROM u; INSERT INTO u VALUES (2, 'a', 5), (3, 'c', 0)")
         db.execute("UPDATE u SET n = 1 WHERE id = 2")
         result = trial.client.undo(saga_id, "skip")
         assert db.rows("u") == [(2, "a", 1)]
