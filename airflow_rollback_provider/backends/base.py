@@ -8,9 +8,10 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import ClassVar
 
-from airflow_rollback_provider.core.changes import Backfill, Limits, SqlChange
+from airflow_rollback_provider.core.changes import Change, Limits
 from airflow_rollback_provider.core.checks import Reader
 from airflow_rollback_provider.core.errors import Problem
+from airflow_rollback_provider.core.migrations import MigrationPart
 from airflow_rollback_provider.core.plans import SampleRow, TablePlan, UndoOutcome, UndoPlan
 from airflow_rollback_provider.core.ports import Progress, Source
 
@@ -101,17 +102,28 @@ class Backend(ABC):
         """The open transaction of `apply`, for one check. What the check does is discarded where the engine can."""
 
     @abstractmethod
-    def survey(self, change: SqlChange | Backfill) -> tuple[TablePlan, ...]:
+    def survey(self, change: Change) -> tuple[TablePlan, ...]:
         """The slices that a change is expected to write, its main one first. Refuses a change that cannot run."""
 
     @abstractmethod
-    def apply(
-        self, change: SqlChange | Backfill, key: str | None, attempt: str, sealed: Callable[[UndoPlan], None]
-    ) -> str:
+    def apply(self, change: Change, key: str | None, attempt: str, sealed: Callable[[UndoPlan], None]) -> str:
         """Run a change and save its undo, atomically. With no `key` it is a dry run, and keeps nothing.
 
         `sealed` is called before each try at the commit, and stops it by raising.
         Returns what the marker `key` holds: this attempt, one that got there first, or `ABORTED`.
+        """
+
+    @abstractmethod
+    def finish(self, part: MigrationPart, plan: UndoPlan, undo_key: str) -> None:
+        """Run, or resume, a statement that no transaction can hold. Its plan has committed. Never after its undo."""
+
+    @abstractmethod
+    def try_out(
+        self, parts: Sequence[MigrationPart], then: Callable[[list[UndoPlan]], None]
+    ) -> list[UndoPlan | Problem]:
+        """Apply the parts in order, proving each one's undo, and keep nothing. Ends at the first problem.
+
+        If all apply, `then` is called while `inspecting` still sees them.
         """
 
     @abstractmethod

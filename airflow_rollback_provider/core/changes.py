@@ -8,6 +8,7 @@ from typing import Any, TypeAlias
 
 from airflow_rollback_provider.core.checks import Check
 from airflow_rollback_provider.core.errors import Code, RollbackError
+from airflow_rollback_provider.core.migrations import Migration, MigrationPart
 
 Parameters: TypeAlias = Mapping[str, Any] | Sequence[Any] | None
 
@@ -71,6 +72,10 @@ class Backfill:
             raise RollbackError(Code.BAD_ARGUMENT, "A backfill needs one source of rows.", "Give select or source.")
 
 
+Change: TypeAlias = SqlChange | Backfill | MigrationPart
+"""What a back end applies in one step."""
+
+
 @dataclass(frozen=True)
 class Limits:
     """Times are in seconds. `lock_timeout` bounds each wait for a lock, a slice or a DuckDB file."""
@@ -99,7 +104,7 @@ class Step:
 
     name: str
     target: Target
-    change: SqlChange | Backfill
+    change: Change | Migration
     checks: Sequence[Check] = ()
     pre_checks: Sequence[Check] = ()
     limits: Limits = Limits()

@@ -27,7 +27,7 @@ def dump(value: Any) -> Any:
         return [dump(item) for item in value]
     if isinstance(value, datetime):
         return value.isoformat()
-    return value if value is None or isinstance(value, str | int | float) else str(value)
+    return value if value is None or isinstance(value, str | int | float) else None if callable(value) else str(value)
 
 
 def load(kind: type[T], data: Any) -> T:

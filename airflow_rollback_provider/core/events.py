@@ -19,6 +19,7 @@ class Action(StrEnum):
     STEP_INTENDED = "step.intended"
     STEP_PREPARED = "step.prepared"
     STEP_APPLIED = "step.applied"
+    STEP_FINISHED = "step.finished"
     STEP_FAILED = "step.failed"
     STEP_ABORTED = "step.aborted"
     CHECKS_RAN = "checks.ran"

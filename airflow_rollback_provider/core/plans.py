@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 
 from airflow_rollback_provider.core.errors import Code, Problem
+from airflow_rollback_provider.core.migrations import SchemaPlan
 from airflow_rollback_provider.core.names import quote
 from airflow_rollback_provider.core.tables import Column
 
@@ -21,6 +22,7 @@ class TablePlan:
     :param key: empty when rows are compared as a multiset.
     :param stamped: the columns that a trigger sets to the current time.
     :param changed: the columns in which some updated row differs.
+    :param lost: the columns that a migration dropped or retyped. A row deleted since does not need their values.
     :param direct: false when only a cascade or a trigger wrote here.
     :param partitions: the identities of those that it inserted into.
     :param saved: the table in `_rollback`; `None` when no row changed.
@@ -39,6 +41,7 @@ class TablePlan:
     volatile: tuple[str, ...] = ()
     stamped: tuple[str, ...] = ()
     changed: tuple[str, ...] = ()
+    lost: tuple[str, ...] = ()
     declared: bool = False
     direct: bool = True
     inserted: int = 0
@@ -74,11 +77,25 @@ class UndoPlan:
     settings: dict[str, str] = field(default_factory=dict)
     began: float = 0
     sequences: dict[str, int] = field(default_factory=dict)
+    schema: SchemaPlan | None = None
     version: int = PLAN_VERSION
 
     @property
     def rows(self) -> int:
         return sum(table.rows for table in self.tables)
+
+    @property
+    def empty(self) -> bool:
+        """There is nothing in the target to undo."""
+        inverse = self.schema and self.schema.inverse
+        return not self.rows and not (inverse and (inverse.prepare or inverse.finish))
+
+    @property
+    def labels(self) -> list[str]:
+        """The tables whose rows or definition it changed."""
+        return list(
+            dict.fromkeys([*(table.label for table in self.written), *(self.schema.touched if self.schema else ())])
+        )
 
     @property
     def written(self) -> tuple[TablePlan, ...]:
@@ -99,6 +116,9 @@ class Reason(StrEnum):
     PARENT_GONE = "parent_gone"
     UNIQUE = "unique"
     CONSTRAINT = "constraint"
+    WOULD_DROP = "would_drop"
+    NOT_CASTABLE = "not_castable"
+    DEPENDENT = "dependent"
 
 
 REASONS = {
@@ -113,6 +133,9 @@ REASONS = {
     Reason.PARENT_GONE: "the row would refer to one that no longer exists",
     Reason.UNIQUE: "another row holds a unique value that the undo would restore",
     Reason.CONSTRAINT: "the restored row would break a constraint",
+    Reason.WOULD_DROP: "another writer put values in a column or table that the undo would drop",
+    Reason.NOT_CASTABLE: "another writer's value does not fit the column's old type",
+    Reason.DEPENDENT: "an object made since depends on one that the undo would drop",
 }
 
 

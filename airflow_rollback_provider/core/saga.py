@@ -35,6 +35,10 @@ class State(StrEnum):
         return self in {State.HELD, State.UNDO_INCOMPLETE}
 
     @property
+    def undone(self) -> bool:
+        return self in {State.ROLLED_BACK, State.COMPENSATED}
+
+    @property
     def open(self) -> bool:
         return self.needs_person or self in {State.RUNNING, State.AWAITING_APPROVAL}
 
@@ -116,6 +120,7 @@ class StepState:
     withdrawn: bool = False
     checks: tuple[CheckResult, ...] = ()
     checked: bool = False
+    finished: bool = False
     undo_prepared: dict[str, UndoOutcome] = field(default_factory=dict)
     undos: list[tuple[int, UndoOutcome]] = field(default_factory=list)
     last_undo: UndoOutcome | None = None
@@ -137,7 +142,7 @@ class StepState:
 
     @property
     def passed(self) -> bool:
-        return self.live and self.checked and not any(result.blocks for result in self.checks)
+        return self.live and self.finished and self.checked and not any(result.blocks for result in self.checks)
 
 
 @dataclass
@@ -179,6 +184,13 @@ class Saga:
         return [*(result for step in self.steps.values() for result in step.checks), *self.checks]
 
     @property
+    def remains(self) -> list[str]:
+        """The effects of its steps that no undo takes back."""
+        return [
+            effect for step in self.applied if step.plan and step.plan.schema for effect in step.plan.schema.remains
+        ]
+
+    @property
     def conflicts(self) -> int:
         return sum(step.last_undo.conflicts for step in self.live if step.last_undo)
 
@@ -190,6 +202,8 @@ class Saga:
     def ending(self) -> State:
         """The state in which a stopped saga would settle now."""
         if not self.live and not self.in_doubt:
+            if self.remains:
+                return State.COMPENSATED
             ran = self.applied or any(step.withdrawn for step in self.steps.values())
             return State.ROLLED_BACK if ran else State.REFUSED
         untouched = not any(step.undos for step in self.applied)
@@ -253,7 +267,10 @@ def _advance_step(step: StepState, event: Event) -> None:
         case Action.STEP_APPLIED:
             step.attempt, step.error = data["attempt"], None
             step.order, step.plan = step.prepared[data["attempt"]]
-        case Action.STEP_FAILED if step.plan is None:
+            step.finished = not (step.plan.schema and step.plan.schema.runs_after_commit)
+        case Action.STEP_FINISHED:
+            step.finished, step.error = True, None
+        case Action.STEP_FAILED if not step.finished:
             step.error, step.withdrawn = load(Problem, data["problem"]), data["withdrawn"]
         case Action.STEP_ABORTED:
             step.aborts += 1

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 
 from airflow_rollback_provider.core.checks import CheckResult
 from airflow_rollback_provider.core.errors import Problem
+from airflow_rollback_provider.core.migrations import Classified
 from airflow_rollback_provider.core.plans import UndoOutcome, UndoPlan
 from airflow_rollback_provider.core.saga import Saga, State
 
@@ -43,6 +44,22 @@ class Result:
     def conflicts(self) -> int:
         own = sum(step.undo.conflicts for step in self.steps if step.undo)
         return own + sum(result.conflicts for result in self.cascaded)
+
+
+@dataclass(frozen=True)
+class Rehearsal:
+    """One migration, tried and not kept. It has a plan for each of its parts that applied.
+
+    :param given_error: why its own undo is not used. That is a fault, but does not stop the migrations after it.
+    :param tried: false when an earlier migration failed.
+    """
+
+    name: str
+    statements: tuple[Classified, ...] = ()
+    plans: tuple[UndoPlan, ...] = ()
+    error: Problem | None = None
+    given_error: Problem | None = None
+    tried: bool = True
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,210 @@
+"""A migration: what is asked for, its statements as classified, and the plan that undoes it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from enum import StrEnum
+from typing import Any, TypeAlias
+
+from airflow_rollback_provider.core.checks import Reader
+from airflow_rollback_provider.core.errors import Code, RollbackError
+
+REHEARSE_ROWS = 100_000
+
+Program: TypeAlias = Callable[[Reader], None]
+"""Runs statements on `reader.connection`, in a transaction that it must not end. It may be called more than once."""
+
+
+@dataclass(frozen=True)
+class Migration:
+    """DDL, or DDL and DML mixed.
+
+    :param undo_sql: used in place of the derived undo, wherever it has the same result.
+    :param accept: statements, by `Classified.name`, that run with no undo. `accepted_by` is the person who says so.
+    :param rehearse_rows: past this many rows in its tables, the undo is proven for the schema only.
+    :param program: runs in place of `sql`, which then only describes it.
+    """
+
+    sql: str | Sequence[str]
+    undo_sql: str | Sequence[str] | None = None
+    parameters: Any = None
+    accept: Sequence[str] = ()
+    accepted_by: str | None = None
+    rehearse_rows: int = REHEARSE_ROWS
+    program: Program | None = field(default=None, repr=False)
+
+    def __post_init__(self) -> None:
+        if self.accept and not (self.accepted_by or "").strip():
+            raise RollbackError(
+                Code.BAD_ARGUMENT, "Running a statement with no undo needs a person.", "Name them with accepted_by."
+            )
+        if not isinstance(self.rehearse_rows, int) or self.rehearse_rows < 0:
+            raise RollbackError(
+                Code.BAD_ARGUMENT, f"rehearse_rows cannot be {self.rehearse_rows!r}.", "Give a whole number, 0 or more."
+            )
+
+
+class Reversibility(StrEnum):
+    REVERSIBLE = "reversible"
+    """The reverse statement restores everything."""
+    COMPENSABLE = "compensable"
+    """It may destroy data, which is saved first and written back."""
+    IRREVERSIBLE = "irreversible"
+
+
+class Mode(StrEnum):
+    """How a part of a migration runs."""
+
+    TRANSACTION = "transaction"
+    BUILD_INDEX = "build_index"
+    """CREATE INDEX CONCURRENTLY."""
+    DROP_INDEX = "drop_index"
+    """DROP INDEX CONCURRENTLY."""
+    MAINTENANCE = "maintenance"
+    """Outside a transaction, with no effect on the schema or the rows: VACUUM."""
+    ACCEPTED = "accepted"
+    """In a transaction, with no undo."""
+
+
+@dataclass(frozen=True)
+class Classified:
+    """What is said of one statement before anything runs.
+
+    :param name: its verb and object, such as `CREATE ROLE app`; never a literal.
+    """
+
+    number: int
+    line: int
+    name: str
+    reversibility: str
+    reason: str = ""
+
+
+@dataclass(frozen=True)
+class SchemaChange:
+    """`action` is created, dropped, renamed or altered. `name` is the one before the migration, if it had one."""
+
+    action: str
+    kind: str
+    name: str
+    detail: str = ""
+
+
+@dataclass(frozen=True)
+class Doomed:
+    """What an undo would drop, and so must hold nothing that others wrote: a new table, or new columns of one.
+
+    :param table: SQL for its name after the migration.
+    :param saved: the table in `_rollback` with a hash for each of our own rows there; `None` if there were none.
+    """
+
+    table: str
+    label: str
+    columns: tuple[str, ...]
+    key: tuple[str, ...] = ()
+    whole: bool = False
+    saved: str | None = None
+
+
+@dataclass(frozen=True)
+class Recast:
+    """A column that is text while its rows are restored, and then takes its old type again.
+
+    :param table: SQL for its name before the migration.
+    :param interim: the type that the migration gave it, if that outlives the undo.
+    """
+
+    table: str
+    label: str
+    column: str
+    type: str
+    interim: str | None = None
+
+
+@dataclass(frozen=True)
+class Inverse:
+    """The undo of a change to the schema. It names objects, and so outlives their being dropped and made again.
+
+    :param expects: a digest of each object that it touches, as the migration left it; `None` where there is none.
+    :param restores: the same, as they were before.
+    :param prepare: statements after which every table has its old columns, and will take its old rows.
+    :param finish: statements that bring back all the rest, once the rows are restored.
+    :param tables: SQL for the names, after the migration, of the tables that it alters.
+    :param emptiable: `finish` does work for each row, so a bounded rehearsal runs on emptied tables.
+    """
+
+    expects: dict[str, str | None] = field(default_factory=dict)
+    restores: dict[str, str | None] = field(default_factory=dict)
+    prepare: tuple[str, ...] = ()
+    finish: tuple[str, ...] = ()
+    recasts: tuple[Recast, ...] = ()
+    doomed: tuple[Doomed, ...] = ()
+    tables: tuple[str, ...] = ()
+    emptiable: bool = False
+
+
+@dataclass(frozen=True)
+class SchemaPlan:
+    """The part of an undo plan that only a migration has. The rows that it saved are in the plan's tables.
+
+    :param notes: what will not be exactly as it was, such as a column's position.
+    :param remains: effects that the undo cannot take back. With any, the saga ends `compensated`.
+    :param locks: `table: mode`, for each lock that it holds on a table that existed.
+    :param dependents: the views, foreign keys and triggers that depend on what it changes.
+    :param touched: rows in each table that it alters, counted or estimated, by the table's name before it.
+    :param proof: how the undo was tried before the commit.
+    :param given: the author's own undo, statement by statement.
+    """
+
+    statements: tuple[Classified, ...] = ()
+    changes: tuple[SchemaChange, ...] = ()
+    inverse: Inverse = field(default_factory=Inverse)
+    mode: str = Mode.TRANSACTION.value
+    notes: tuple[str, ...] = ()
+    remains: tuple[str, ...] = ()
+    locks: tuple[str, ...] = ()
+    dependents: tuple[str, ...] = ()
+    touched: dict[str, int] = field(default_factory=dict)
+    proof: str = ""
+    given: tuple[str, ...] = ()
+
+    @property
+    def runs_after_commit(self) -> bool:
+        """The plan commits first, as a journal, and the statement runs afterwards."""
+        return self.mode in {Mode.BUILD_INDEX, Mode.DROP_INDEX, Mode.MAINTENANCE}
+
+
+@dataclass(frozen=True)
+class MigrationStatement:
+    """One statement, in the user's own text. The table names are hints, as written, and may name no table.
+
+    :param alters: relations that it locks to change their definition.
+    :param rewrites: relations whose rows or values it may change or destroy.
+    :param in_transaction: the same statement without CONCURRENTLY.
+    :param index: with `BUILD_INDEX`, the index's bare name as the engine stores it; `alters` has its table.
+    :param sequences: SQL for the name of each sequence that it gives to `setval`.
+    :param adds_label: the enum label that it adds.
+    """
+
+    text: str = field(repr=False)
+    said: Classified
+    mode: Mode = Mode.TRANSACTION
+    alters: tuple[str, ...] = ()
+    rewrites: tuple[str, ...] = ()
+    in_transaction: str = field(default="", repr=False)
+    index: str | None = None
+    sequences: tuple[str, ...] = ()
+    adds_label: str | None = None
+
+
+@dataclass(frozen=True)
+class MigrationPart:
+    """Statements that commit together, as one step of the saga. Only a `TRANSACTION` part has more than one."""
+
+    statements: tuple[MigrationStatement, ...]
+    mode: Mode = Mode.TRANSACTION
+    given: tuple[MigrationStatement, ...] = ()
+    accepted_by: str | None = None
+    rehearse_rows: int = REHEARSE_ROWS
+    program: Program | None = field(default=None, repr=False)
