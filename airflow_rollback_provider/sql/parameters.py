@@ -50,6 +50,10 @@ def bind_all(texts: Sequence[str], parameters: Parameters, dialect: str) -> list
     return [_fill(source, places, parameters) for source, places in zip(sources, found, strict=True)]
 
 
+def has_placeholders(texts: Sequence[str], parameters: Parameters, dialect: str) -> bool:
+    return bool(parameters and any(any(_placeholders(Source(text, dialect), parameters)) for text in texts))
+
+
 def _placeholders(source: Source, parameters: Mapping[str, Any] | Sequence[Any]) -> Iterator[_Placeholder]:
     previous: Token | None = None
     after_value = False

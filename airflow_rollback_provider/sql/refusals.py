@@ -21,7 +21,7 @@ _FIXES = {
         "Remove it: the whole step runs in one transaction, which commits together with its undo."
     ),
     "create alter drop grant revoke comment reassign security import refresh": (
-        "Run it outside the saga: only changes to rows are undone. In place of a temporary table, use a WITH clause."
+        "Run it with MigrationOperator, which undoes changes to the schema too. For interim rows, use a WITH clause."
     ),
     "vacuum analyze analyse reindex cluster checkpoint force export": "Run it in a task after the saga.",
     "attach detach use pragma install load set reset discard connect disconnect": (
@@ -41,14 +41,20 @@ def is_setting(source: Source, tokens: Tokens) -> bool:
     postgres = source.dialect == "postgres"
     if tokens[0].key not in ("SET", "RESET"):
         return postgres and tokens[0].key == "LOCK"
+    name = setting_name(source, tokens)
+    return name == ("constraints" if postgres else "variable") or is_harmless(name, source.dialect)
+
+
+def setting_name(source: Source, tokens: Tokens) -> str:
+    """What a SET or RESET sets."""
     scoped = at(tokens, 1).key in ("LOCAL", "SESSION") and at(tokens, 2).key != "."
     rest = tokens[2 if scoped else 1 :]
-    if keys(rest[:2]) == ["TIME", "ZONE"] or at(rest, 0).key == ("CONSTRAINTS" if postgres else "VARIABLE"):
-        return True
+    if keys(rest[:2]) == ["TIME", "ZONE"]:
+        return "timezone"
     end = 1
     while at(rest, end).key == ".":
         end += 2
-    return is_harmless("".join(source.name(token) for token in rest[:end]), source.dialect)
+    return "".join(source.name(token) for token in rest[:end])
 
 
 def is_harmless(setting: str, dialect: str) -> bool:

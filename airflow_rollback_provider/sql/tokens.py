@@ -41,6 +41,7 @@ def _pattern(spaces: str = "", backticks: bool = False) -> re.Pattern[str]:
 _PATTERNS = {"postgres": _pattern(), "duckdb": _pattern(DUCKDB_SPACES, backticks=True)}
 _COMMENT_EDGE = re.compile(r"/\*|\*/")
 _CLOSERS = {"(": ")", "[": "]", "{": "}"}
+_ESCAPES = {r"\n": "\n", r"\r": "\r", r"\t": "\t", r"\b": "\b", r"\f": "\f"}
 
 
 @dataclass(slots=True)
@@ -63,6 +64,18 @@ class Token:
         """What is between the quotes of a name, or of a string with no prefix."""
         mark = self.text[-1]
         return self.text[1:-1].replace(mark * 2, mark)
+
+    @property
+    def value(self) -> str:
+        """What a string holds. Escapes by number are left as they are."""
+        text = self.text
+        if text[0] == "$":
+            tag = text.index("$", 1) + 1
+            return text[tag:-tag]
+        inside = text[text.index("'") + 1 : -1]
+        if text[0] in "eE":
+            return re.sub(r"''|\\[^0-7xuU]", lambda found: _ESCAPES.get(found[0], found[0][1]), inside)
+        return inside.replace("''", "'")
 
 
 Tokens = Sequence[Token]
@@ -115,9 +128,12 @@ class Source:
         if found := UNSENDABLE.search(self.text):
             raise self.bad(found.start(), "a NUL or an undecodable character", "Save the SQL as UTF-8.")
 
+    def line(self, offset: int) -> int:
+        return self.text.count("\n", 0, offset) + 1
+
     def place(self, offset: int) -> str:
-        line, column = self.text.count("\n", 0, offset) + 1, offset - self.text.rfind("\n", 0, offset)
-        return f"line {line}, column {column}"
+        column = offset - self.text.rfind("\n", 0, offset)
+        return f"line {self.line(offset)}, column {column}"
 
     def bad(self, offset: int, what: str, fix: str = "Correct the SQL there.") -> RollbackError:
         return RollbackError(Code.BAD_SQL, f"The SQL does not parse at {self.place(offset)}: {what}.", fix)
@@ -176,11 +192,12 @@ class Source:
                 return edge.end()
         raise self.bad(start, "this comment is never closed")
 
-    def statements(self) -> list[list[Token]]:
+    def statements(self, limit: int = MAX_STATEMENTS) -> list[list[Token]]:
         """The tokens of each statement that has any, without comments. A bracketed stretch is one token."""
         done: list[list[Token]] = []
         current: list[Token] = []
         opened: list[tuple[Token, list[Token]]] = []
+        body: Token | None = None
         for token in self.scan():
             key = token.key
             if key in _CLOSERS:
@@ -199,20 +216,32 @@ class Source:
                 group.kind, group.inner, group.end = "group", current, token.end
                 current = outer
                 current.append(group)
-            elif key == ";":
+            elif key == ";" and not body and not (opened and _creates(opened[0][1], "RULE")):
                 if opened:
                     break
                 current = []
             elif token.kind != "comment":
+                if key in ("ATOMIC", "END") and current and not opened:
+                    before = current[-1]
+                    if (before.key, key) == ("BEGIN", "ATOMIC") and _creates(current, "FUNCTION", "PROCEDURE"):
+                        body = before
+                    elif key == "END" and before.key in (";", "ATOMIC"):  # a CASE's END follows neither
+                        body = None
                 current.append(token)
             if not opened and current and (not done or done[-1] is not current):
                 done.append(current)
-                if len(done) > MAX_STATEMENTS:
+                if len(done) > limit:
                     raise RollbackError(
                         Code.PAST_LIMIT,
-                        f"The SQL has more than the limit of {MAX_STATEMENTS:,} statements.",
+                        f"The SQL has more than the limit of {limit:,} statements.",
                         "Put many rows in one INSERT, or split the script into steps.",
                     )
         if opened:
             raise self.bad(opened[-1][0].start, f"this {opened[-1][0].key} is never closed")
+        if body:
+            raise self.bad(body.start, "this BEGIN ATOMIC has no END", "End each of its statements with a ;, then END.")
         return done
+
+
+def _creates(tokens: Tokens, *kinds: str) -> bool:
+    return at(tokens, 0).key == "CREATE" and at(tokens, 3 if at(tokens, 1).key == "OR" else 1).key in kinds

@@ -60,8 +60,9 @@ def nested_writes(source: Source, tokens: Tokens) -> list[Write]:
         if not token.inner and token.key != "(":
             continue
         before, inner = at(tokens, index - 1), token.inner
-        if token.key == "(" and before.is_name:
-            _check_call(source, tokens, index)
+        if acts(source, tokens, index):
+            fix = "Write plain DML in its place, or call it outside the saga."
+            raise source.refuse(before, f"What {source.name(before)}() does", fix)
         is_cte = before.key in ("AS", "MATERIALIZED") and at(inner, 0).key in WRITING
         if is_cte or at(inner, 0).key in ("WITH", "SELECT") or _starts_write(inner, 0):
             found += find_writes(source, inner)
@@ -71,23 +72,23 @@ def nested_writes(source: Source, tokens: Tokens) -> list[Write]:
     return found
 
 
-def _check_call(source: Source, tokens: Tokens, index: int) -> None:
+def acts(source: Source, tokens: Tokens, index: int) -> bool:
+    """Whether the brackets here are the arguments of a function that does more than read."""
+    if tokens[index].key != "(" or not at(tokens, index - 1).is_name:
+        return False
     name = source.name(tokens[index - 1])
     if name.upper() not in _ACTING_FUNCTIONS[source.dialect]:
-        return
+        return False
     arguments, start = tokens[index].inner, index - 1
     names_setting = name == "set_config" and at(arguments, 0).kind == "string" and at(arguments, 1).key == ","
     if names_setting and is_harmless(arguments[0].unquoted, source.dialect):
-        return
+        return False
     while at(tokens, start - 1).key == ".":
         start -= 2
     is_relation = at(tokens, start - 1).key in ("INTO", "COPY", "AS") or (
         keys(tokens[index + 1 : index + 3]) == ["AS", "("] and at(tokens, start - 1).key in ("WITH", "RECURSIVE", ",")
     )
-    if not (is_relation and arguments and all(token.is_name or token.key == "," for token in arguments)):
-        raise source.refuse(
-            tokens[index - 1], f"What {name}() does", "Write plain DML in its place, or call it outside the saga."
-        )
+    return not (is_relation and arguments and all(token.is_name or token.key == "," for token in arguments))
 
 
 def _after_with(source: Source, tokens: Tokens) -> int:
@@ -141,12 +142,12 @@ def _expect(source: Source, tokens: Tokens, index: int, *wanted: str) -> int:
     return index + 1
 
 
-def _table(source: Source, tokens: Tokens, index: int) -> tuple[list[Token], int]:
+def table_at(source: Source, tokens: Tokens, index: int) -> tuple[list[Token], int]:
     """The parts of the table name that starts here, and the index after it."""
     if at(tokens, index).key == "ONLY" and source.dialect == "postgres":
         index += 1
         if at(tokens, index).key == "(" and tokens[index].inner:
-            return _table(source, tokens[index].inner, 0)[0], index + 1
+            return table_at(source, tokens[index].inner, 0)[0], index + 1
     parts: list[Token] = []
     while True:
         token = at(tokens, index)
@@ -160,7 +161,7 @@ def _table(source: Source, tokens: Tokens, index: int) -> tuple[list[Token], int
         index += 2
 
 
-def _name(source: Source, parts: list[Token]) -> str:
+def table_name(source: Source, parts: list[Token]) -> str:
     def part(token: Token) -> str:
         if token.kind == "word":
             return quote(source.name(token)) if re.search(r"\s", token.text) else token.text
@@ -182,21 +183,21 @@ def _filtered(source: Source, tokens: Tokens, index: int, parts: list[Token], al
     where = find(tokens, "WHERE", start=index)
     term = tokens[where + 1 : find(tokens, "RETURNING", start=where)]
     target = source.name(alias or parts[-1])
-    return [Write(_name(source, parts), False, conditions(source, term, target) if term else ())]
+    return [Write(table_name(source, parts), False, conditions(source, term, target) if term else ())]
 
 
 def _insert(source: Source, tokens: Tokens) -> list[Write]:
     has_or = at(tokens, 1).key == "OR"
     index = _expect(source, tokens, 2, "REPLACE", "IGNORE") if has_or else 1
-    parts, index = _table(source, tokens, _expect(source, tokens, index, "INTO"))
+    parts, index = table_at(source, tokens, _expect(source, tokens, index, "INTO"))
     if index >= len(tokens) or (tokens[-1].key == "VALUES" and tokens[-2].key not in ("DEFAULT", ".", "AS")):
         raise source.bad(tokens[-1].end, "expected the rows to insert")
     updates = any(tokens[i - 1].key == "DO" and tokens[i].key == "UPDATE" for i in range(index, len(tokens)))
-    return [Write(_name(source, parts), not updates and not (has_or and tokens[2].key == "REPLACE"))]
+    return [Write(table_name(source, parts), not updates and not (has_or and tokens[2].key == "REPLACE"))]
 
 
 def _update(source: Source, tokens: Tokens) -> list[Write]:
-    parts, index = _table(source, tokens, 1)
+    parts, index = table_at(source, tokens, 1)
     alias, index = _alias(tokens, index, "SET", "WHERE")
     index = _expect(source, tokens, index, "SET")
     if at(tokens, index).key in ("=", "WHERE") or "=" not in keys(tokens[index : find(tokens, "WHERE", start=index)]):
@@ -205,7 +206,7 @@ def _update(source: Source, tokens: Tokens) -> list[Write]:
 
 
 def _delete(source: Source, tokens: Tokens) -> list[Write]:
-    parts, index = _table(source, tokens, _expect(source, tokens, 1, "FROM"))
+    parts, index = table_at(source, tokens, _expect(source, tokens, 1, "FROM"))
     alias, index = _alias(tokens, index, "USING", "WHERE", "RETURNING")
     if index < len(tokens):
         _expect(source, tokens, index, "WHERE", "USING", "RETURNING")
@@ -213,19 +214,19 @@ def _delete(source: Source, tokens: Tokens) -> list[Write]:
 
 
 def _merge(source: Source, tokens: Tokens) -> list[Write]:
-    parts, index = _table(source, tokens, _expect(source, tokens, 1, "INTO"))
+    parts, index = table_at(source, tokens, _expect(source, tokens, 1, "INTO"))
     _expect(source, tokens, _alias(tokens, index, "USING")[1], "USING")
     _expect(source, tokens, find(tokens, "WHEN", start=index), "WHEN")
     actions = {at(tokens, i + 1).key for i, token in enumerate(tokens) if token.key == "THEN"}
-    return [Write(_name(source, parts), actions.isdisjoint({"UPDATE", "DELETE"}))]
+    return [Write(table_name(source, parts), actions.isdisjoint({"UPDATE", "DELETE"}))]
 
 
 def _truncate(source: Source, tokens: Tokens) -> list[Write]:
     names: list[str] = []
     index = 1 if at(tokens, 1).key == "TABLE" else 0
     while not names or at(tokens, index).key == ",":
-        parts, index = _table(source, tokens, index + 1)
-        names.append(_name(source, parts))
+        parts, index = table_at(source, tokens, index + 1)
+        names.append(table_name(source, parts))
     if at(tokens, index).key in ("RESTART", "CONTINUE"):
         index = _expect(source, tokens, index + 1, "IDENTITY")
     cascade = at(tokens, index).key == "CASCADE"
@@ -240,14 +241,14 @@ def _copy(source: Source, tokens: Tokens) -> list[Write]:
         raise source.refuse(tokens[0], "COPY FROM DATABASE", "Copy each table with INSERT ... SELECT.")
     index, parts = 2, list[Token]()
     if at(tokens, 1).key != "(":
-        parts, index = _table(source, tokens, 2 if at(tokens, 1).key == "BINARY" else 1)
+        parts, index = table_at(source, tokens, 2 if at(tokens, 1).key == "BINARY" else 1)
         index += at(tokens, index).key == "("
     if at(tokens, index).key == "TO" or not parts:
         raise source.refuse(tokens[0], "COPY TO", "Export in a task after the saga.")
     index = _expect(source, tokens, index, "FROM")
     if at(tokens, index).key in ("PROGRAM", "STDIN", "STDOUT"):
         raise source.refuse(tokens[0], f"COPY FROM {tokens[index].key}", "Save the rows to a file, and COPY from that.")
-    return [Write(_name(source, parts), True)]
+    return [Write(table_name(source, parts), True)]
 
 
 _READERS = {
