@@ -9,21 +9,31 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from airflow_rollback_provider.alembic_front import alembic_upgrade
     from airflow_rollback_provider.checks import Contract, Expectations, SqlCheck, VolumeCheck
     from airflow_rollback_provider.client import RollbackClient
     from airflow_rollback_provider.core.changes import Slice
     from airflow_rollback_provider.core.errors import RollbackError
+    from airflow_rollback_provider.core.migrations import Migration
     from airflow_rollback_provider.notifications import EscalateWithUndo
-    from airflow_rollback_provider.operators import BackfillOperator, SqlChangeOperator
+    from airflow_rollback_provider.operators import (
+        AlembicUpgradeOperator,
+        BackfillOperator,
+        MigrationOperator,
+        SqlChangeOperator,
+    )
     from airflow_rollback_provider.task_group import SagaTaskGroup
 
 __version__ = "0.1.0"
 
 __all__ = [
+    "AlembicUpgradeOperator",
     "BackfillOperator",
     "Contract",
     "EscalateWithUndo",
     "Expectations",
+    "Migration",
+    "MigrationOperator",
     "RollbackClient",
     "RollbackError",
     "SagaTaskGroup",
@@ -31,13 +41,17 @@ __all__ = [
     "SqlChangeOperator",
     "SqlCheck",
     "VolumeCheck",
+    "alembic_upgrade",
 ]
 
 _HOMES = {
+    "AlembicUpgradeOperator": "operators",
     "BackfillOperator": "operators",
     "Contract": "checks",
     "EscalateWithUndo": "notifications",
     "Expectations": "checks",
+    "Migration": "core.migrations",
+    "MigrationOperator": "operators",
     "RollbackClient": "client",
     "RollbackError": "core.errors",
     "SagaTaskGroup": "task_group",
@@ -45,6 +59,7 @@ _HOMES = {
     "SqlChangeOperator": "operators",
     "SqlCheck": "checks",
     "VolumeCheck": "checks",
+    "alembic_upgrade": "alembic_front",
 }
 
 

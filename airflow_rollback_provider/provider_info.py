@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 _PACKAGE = "airflow_rollback_provider"
+_OPERATORS = ("alembic_upgrade", "backfill", "migration", "sql_change")
 
 
 def _option(
@@ -51,7 +52,7 @@ def get_provider_info() -> dict[str, Any]:
         "operators": [
             {
                 "integration-name": "Rollback",
-                "python-modules": [f"{_PACKAGE}.operators.backfill", f"{_PACKAGE}.operators.sql_change"],
+                "python-modules": [f"{_PACKAGE}.operators.{name}" for name in _OPERATORS],
             }
         ],
         "notifications": [f"{_PACKAGE}.notifications.escalate.EscalateWithUndo"],

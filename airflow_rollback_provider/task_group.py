@@ -232,7 +232,7 @@ class SagaTaskGroup(TaskGroup):
         if not (is_step(task) or is_read_only(task) or task.task_id in self._read_only):
             raise _bad_dag(
                 f"The saga {self.group_id} could not undo its task {task.task_id} ({task.operator_name}).",
-                "Use BackfillOperator or SqlChangeOperator, move it out of the group, "
+                "Use BackfillOperator, SqlChangeOperator or MigrationOperator, move it out of the group, "
                 "or call saga.read_only(task) inside the `with` block if it writes nothing.",
             )
         if is_step(task) and (task.is_setup or task.is_teardown):

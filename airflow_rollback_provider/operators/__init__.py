@@ -1,6 +1,8 @@
 """The steps of a saga, and the tasks that its group adds around them."""
 
+from airflow_rollback_provider.operators.alembic_upgrade import AlembicUpgradeOperator
 from airflow_rollback_provider.operators.backfill import BackfillOperator
+from airflow_rollback_provider.operators.migration import MigrationOperator
 from airflow_rollback_provider.operators.sql_change import SqlChangeOperator
 
-__all__ = ["BackfillOperator", "SqlChangeOperator"]
+__all__ = ["AlembicUpgradeOperator", "BackfillOperator", "MigrationOperator", "SqlChangeOperator"]

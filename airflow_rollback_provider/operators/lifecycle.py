@@ -156,7 +156,11 @@ class UndoOperator(_SagaTask):
         saga = run.client.unwind(saga.id, names[0])
         steps = [saga.steps[name] for name in names]
         if all(step.undone for step in steps):
-            self.log.info("%s is undone, and the restore is confirmed.", self.step_id)
+            schemas = [step.plan.schema for step in steps if step.plan and step.plan.schema]
+            if remains := [effect for schema in schemas for effect in schema.remains]:
+                self.log.warning("%s is undone as far as it can be. What remains: %s", self.step_id, "; ".join(remains))
+            else:
+                self.log.info("%s is undone, and the restore is confirmed.", self.step_id)
             return
         for step in steps:
             if step.live and step.last_undo:

@@ -18,7 +18,7 @@ from airflow_rollback_provider.core.errors import Code, RollbackError
 if TYPE_CHECKING:
     from airflow.sdk import BaseOperator, Context
 
-_SQL_FIELDS = ("sql", "select")
+_SQL_FIELDS = ("sql", "select", "undo_sql")
 _DATE_NAMES = (
     *("ds", "ds_nodash", "ts", "ts_nodash", "ts_nodash_with_tz"),
     *("logical_date", "data_interval_start", "data_interval_end"),
@@ -55,6 +55,16 @@ class Renderer:
     def checks(self, checks: Sequence[Check] | Check | None) -> tuple[Check, ...]:
         return tuple(map(self._check, as_tuple(checks)))
 
+    def find(self, name: str) -> Path:
+        for folder in self.search_path:
+            if os.path.isfile(path := Path(folder, name)):  # noqa: PTH113 (Path.is_file raises for a long name)
+                return path
+        raise RollbackError(
+            Code.BAD_FILE,
+            f"There is no file {name!r} in {', '.join(self.search_path)}.",
+            "Give its path from the DAG's folder, or add its folder to the DAG's template_searchpath.",
+        )
+
     def _each(self, name: str, values: Sequence[Any]) -> list[Any]:
         final = id(values) in self.seen
         return [item if final and not _names_a_file(item) else self.value(name, item) for item in values]
@@ -70,14 +80,7 @@ class Renderer:
     def _read(self, name: str) -> str:
         from airflow_rollback_provider.sql.files import read_text
 
-        for folder in self.search_path:
-            if os.path.isfile(path := Path(folder, name)):  # noqa: PTH113 (Path.is_file raises for a long name)
-                return read_text(path)
-        raise RollbackError(
-            Code.BAD_FILE,
-            f"There is no file {name!r} in {', '.join(self.search_path)}.",
-            "Give its path from the DAG's folder, or add its folder to the DAG's template_searchpath.",
-        )
+        return read_text(self.find(name))
 
     def _render(self, name: str, value: Any) -> Any:
         try:

@@ -26,7 +26,12 @@ def step_name(task_id: str, map_index: int | None) -> str:
 
 
 def task_id_of(name: str) -> str:
-    return name.partition("[")[0]
+    return whole_step(name).partition("[")[0]
+
+
+def whole_step(name: str) -> str:
+    """The parts of a migration are the ledger's steps `name#1`, `name#2`, ... and last `name`."""
+    return name.partition("#")[0]
 
 
 class SagaRun:

@@ -7,8 +7,6 @@ from collections.abc import Sequence
 from typing import Any, ClassVar
 
 from airflow_rollback_provider.core.changes import SqlChange
-from airflow_rollback_provider.core.errors import Code, RollbackError
-from airflow_rollback_provider.operators.rendering import as_tuple
 from airflow_rollback_provider.operators.step import StepOperator
 
 
@@ -26,9 +24,4 @@ class SqlChangeOperator(StepOperator):
         self.sql = sql
 
     def change(self) -> SqlChange:
-        texts = as_tuple(self.sql)
-        if not all(isinstance(text, str) for text in texts):
-            raise RollbackError(
-                Code.BAD_ARGUMENT, f"The sql of {self.task_id} is not text.", "Give SQL, a .sql file, or a list."
-            )
-        return SqlChange(texts[0] if len(texts) == 1 else texts, self.slices(), self.parameters)
+        return SqlChange(self.statements("sql"), self.slices(), self.parameters)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from airflow.sdk import BaseOperator
@@ -10,11 +11,12 @@ from airflow.sdk import BaseOperator
 from airflow_rollback_provider.core.changes import Backfill, Limits, Parameters, Slice, SqlChange, Step, Target
 from airflow_rollback_provider.core.checks import Check
 from airflow_rollback_provider.core.errors import Code, RollbackError
-from airflow_rollback_provider.core.saga import Saga, State
+from airflow_rollback_provider.core.migrations import Migration
+from airflow_rollback_provider.core.saga import Saga, State, StepState
 from airflow_rollback_provider.operators.failures import as_task
 from airflow_rollback_provider.operators.membership import enclosing_saga, saga_of
 from airflow_rollback_provider.operators.rendering import Renderer, as_tuple
-from airflow_rollback_provider.operators.saga_run import SagaRun, step_name
+from airflow_rollback_provider.operators.saga_run import SagaRun, step_name, whole_step
 
 if TYPE_CHECKING:
     import jinja2
@@ -61,9 +63,17 @@ class StepOperator(BaseOperator):
         if self.get_dag() is not None:
             saga_of(self)
 
-    def change(self) -> SqlChange | Backfill:
+    def change(self) -> SqlChange | Backfill | Migration:
         """What the step does, from its rendered fields."""
         raise NotImplementedError
+
+    def statements(self, field: str) -> str | tuple[str, ...]:
+        texts = as_tuple(getattr(self, field))
+        if not all(isinstance(text, str) for text in texts):
+            raise RollbackError(
+                Code.BAD_ARGUMENT, f"The {field} of {self.task_id} is not text.", "Give SQL, a .sql file, or a list."
+            )
+        return texts[0] if len(texts) == 1 else texts
 
     def slices(self) -> tuple[Slice, ...]:
         if not all(isinstance(each, Slice) for each in as_tuple(self.writes)):
@@ -121,12 +131,21 @@ class StepOperator(BaseOperator):
                 raise self._unrendered
             renderer = Renderer(self, context)
             checks, pre_checks = renderer.checks(self.checks), renderer.checks(self.pre_checks)
-            step = Step(name, Target(conn_id=self.conn_id), self.change(), checks, pre_checks, self.limits)
+            change = self._change_in(run, _parts(saga, name), renderer)
+            step = Step(name, Target(conn_id=self.conn_id), change, checks, pre_checks, self.limits)
         except RollbackError as error:
             run.client.fail_step(saga.id, name, error)
             raise
-        state = run.client.run_step(saga.id, step)
-        tables = state.plan.tables if state.plan else ()
+        try:
+            state = run.client.run_step(saga.id, step)
+        except RollbackError:
+            if isinstance(change, Migration):
+                with suppress(RollbackError):
+                    self._log_plans(_parts(run.client.saga(saga.id), name))
+            raise
+        parts = _parts(run.client.saga(saga.id), name) if state.plan and state.plan.schema else [state]
+        self._log_plans(parts)
+        tables = [table for part in parts if part.plan for table in part.plan.tables]
         for table in tables:
             counts = f"{table.inserted:,} inserted, {table.updated:,} updated, {table.deleted:,} deleted"
             self.log.info("%s: %s, in saga %s.", table.label, counts, saga.id)
@@ -136,6 +155,17 @@ class StepOperator(BaseOperator):
         totals = {kind: sum(getattr(table, kind) for table in tables) for kind in ("inserted", "updated", "deleted")}
         return {"saga_id": saga.id, **totals}
 
+    def _change_in(self, run: SagaRun, parts: list[StepState], renderer: Renderer) -> SqlChange | Backfill | Migration:
+        """`parts` are what the ledger has of earlier tries."""
+        return self.change()
+
+    def _log_plans(self, parts: list[StepState]) -> None:
+        from airflow_rollback_provider import plan_text
+
+        for part in parts:
+            if part.plan and part.plan.schema:
+                self.log.info("The plan of %s:\n%s", part.name, plan_text.text(part.plan))
+
     def _require_open(self, saga: Saga) -> None:
         if saga.state is State.COMMITTED:
             raise RollbackError(
@@ -143,3 +173,7 @@ class StepOperator(BaseOperator):
                 f"Saga {saga.id} has committed, and {self.task_id} was cleared alone, so nothing would check a rerun.",
                 f"Clear {self.task_id} with Downstream.",
             )
+
+
+def _parts(saga: Saga, name: str) -> list[StepState]:
+    return [step for step in saga.steps.values() if whole_step(step.name) == name]

@@ -1,0 +1,92 @@
+"""A migration's plan in words, for the command line and the task log. It holds no row value."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
+
+from airflow_rollback_provider.core.migrations import Classified, Doomed, Mode, SchemaChange, SchemaPlan
+from airflow_rollback_provider.core.plans import TablePlan, UndoPlan
+from airflow_rollback_provider.sql.masking import mask
+
+
+class Section(NamedTuple):
+    """The entries of a `sql` section may span lines, and are not to be wrapped."""
+
+    title: str
+    entries: list[str]
+    sql: bool = False
+
+
+def sections(plan: UndoPlan) -> list[Section]:
+    """Nothing for a plan that is not a migration's."""
+    schema = plan.schema
+    if schema is None:
+        return []
+    found = [
+        Section("Statements", statements(schema.statements)),
+        Section("Changes", [*map(change, schema.changes)] or ["none to the schema"]),
+        Section("Derived undo" if schema.given else "Undo", list(_undo(plan, schema)), sql=True),
+        Section("Given undo", _terminated(schema.given), sql=True),
+        Section("Locks", list(schema.locks)),
+        Section("Data saved", [*map(_saved, plan.written)] or ["none"]),
+        Section("Dependents", list(schema.dependents)),
+        Section("Rows touched", [f"{label}: {_rows(rows)}" for label, rows in schema.touched.items()]),
+        Section("Notes", [*schema.notes, *map(_doomed, schema.inverse.doomed), *_outside(schema)]),
+        Section("Remains after an undo", list(schema.remains)),
+        Section("Proof", [schema.proof] if schema.proof else []),
+    ]
+    return [section._replace(entries=[*map(mask, section.entries)]) for section in found if section.entries]
+
+
+def text(plan: UndoPlan) -> str:
+    lines = []
+    for section in sections(plan):
+        lines += [f"{section.title}:", *(f"  {line}" for entry in section.entries for line in entry.splitlines())]
+    return "\n".join(lines)
+
+
+def statements(said: Iterable[Classified]) -> list[str]:
+    return [
+        f"{each.number}. {each.name} (line {each.line}): {each.reversibility}"
+        + (f". {each.reason[0].upper()}{each.reason[1:]}" if each.reason else "")
+        for each in said
+    ]
+
+
+def change(what: SchemaChange) -> str:
+    return f"{what.action} {what.kind} {what.name}" + (f" ({what.detail})" if what.detail else "")
+
+
+def _undo(plan: UndoPlan, schema: SchemaPlan) -> Iterator[str]:
+    yield from _terminated(schema.inverse.prepare)
+    for table in plan.written:
+        counts = {"remove": table.inserted, "revert": table.updated, "restore": table.deleted}
+        yield f"-- {table.label}: " + ", ".join(f"{verb} {_rows(rows)}" for verb, rows in counts.items() if rows)
+    yield from _terminated(schema.inverse.finish)
+    if plan.empty:
+        yield "-- none"
+
+
+def _terminated(texts: Sequence[str]) -> list[str]:
+    return [each.strip().removesuffix(";") + ";" for each in texts]
+
+
+def _saved(table: TablePlan) -> str:
+    columns = f", with the values of {', '.join(table.lost)}" if table.lost else ""
+    matched = f"by {', '.join(table.key)}" if table.key else "as whole rows, since there is no key"
+    return f"{table.label}: {_rows(table.rows)}{columns}, matched {matched}"
+
+
+def _doomed(doomed: Doomed) -> str:
+    what = doomed.label if doomed.whole else f"{', '.join(doomed.columns)} of {doomed.label}"
+    return f"The undo drops {what}. What others write there is a conflict."
+
+
+def _outside(schema: SchemaPlan) -> list[str]:
+    why = "It runs outside a transaction"
+    return [why + ("." if schema.mode == Mode.MAINTENANCE else ", once its undo is saved.")] * schema.runs_after_commit
+
+
+def _rows(number: int) -> str:
+    return f"{number:,} row{'' if number == 1 else 's'}"
