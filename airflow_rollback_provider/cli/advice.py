@@ -15,11 +15,11 @@ def undo_or_keep(call: Call, saga_id: str, *, keep: bool) -> None:
         call.out.offer("To accept it as it stands:", call.command("keep", saga_id, "--reason", "WHY"))
 
 
-def conflicts(call: Call, saga_id: str, *, skipped: bool, sampled: bool) -> None:
+def conflicts(call: Call, saga_id: str, *, may_skip: bool, sampled: bool) -> None:
     call.out.gap()
     if not sampled:
         call.out.offer("To see the rows in conflict:", call.command("undo", saga_id, "--dry-run", "--sample"))
-    if not skipped:
+    if may_skip:
         call.out.offer("To undo only the other rows:", call.command("undo", saga_id, "--on-conflict", "skip"))
     call.out.offer(
         "To overwrite the other writer's data, which is saved first:",

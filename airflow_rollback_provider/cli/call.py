@@ -47,7 +47,9 @@ class Call:
         from airflow_rollback_provider.client import RollbackClient
 
         lock_timeout = getattr(self.args, "lock_timeout", None)
-        client = RollbackClient(self.args.ledger, tool="cli", progress=self.meter, lock_timeout=lock_timeout)
+        # A rehearsal opens no ledger, and looking for the configured one could import Airflow.
+        ledger = "unopened.db" if self.args.command == "rehearse" else self.args.ledger
+        client = RollbackClient(ledger, tool="cli", progress=self.meter, lock_timeout=lock_timeout)
         client.targets.moved = getattr(self.args, "moved", False)
         return client
 

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, NoReturn
 from airflow_rollback_provider import __version__
 from airflow_rollback_provider.cli import values
 from airflow_rollback_provider.core.errors import Code, RollbackError
+from airflow_rollback_provider.core.migrations import REHEARSE_ROWS
 from airflow_rollback_provider.core.plans import CONFLICT_MODES
 from airflow_rollback_provider.core.saga import State
 
@@ -78,6 +79,7 @@ def build(program: str) -> Parser:
     commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
     for name, summary, add_flags in (
         ("run", "run SQL as a saga, with its undo saved", _run),
+        ("rehearse", "try migrations and their undos, and keep nothing", _rehearse),
         ("undo", "undo a saga, and keep other writers' data", _undo),
         ("reapply", "take back a saga's undo, as a new saga", _reapply),
         ("keep", "accept a held or partly undone saga as it stands", _keep),
@@ -146,7 +148,8 @@ def _volatile(parser: Parser) -> None:
     )
 
 
-def _run(parser: Parser) -> None:
+def _change(parser: Parser) -> argparse._MutuallyExclusiveGroup:
+    """Returns the ways to give the SQL."""
     target = parser.add_mutually_exclusive_group(required=True)
     target.add_argument("--db", metavar="URL", help="duckdb:///path or postgresql://...")
     target.add_argument("--conn-id", metavar="ID", help="an Airflow connection")
@@ -154,8 +157,36 @@ def _run(parser: Parser) -> None:
     change.add_argument("--sql", metavar="TEXT", help="one or more statements")
     change.add_argument("--file", metavar="F", help="a file of statements")
     add = parser.add_argument
-    add("--undo-file", metavar="F", help="for migrations, which this release does not run")
-    add("--table", metavar="T", help="refuse any write outside this table")
+    add("--undo-file", metavar="F", help="a migration's own undo, which must restore the schema and the rows")
+    add(
+        "--accept",
+        action="append",
+        default=[],
+        metavar="NAME",
+        help="let this irreversible statement run, by the name in its refusal; may be repeated",
+    )
+    add(
+        "--rehearse-rows",
+        type=values.count,
+        metavar="N",
+        help=f"past N rows, prove a migration's undo for the schema only (default: {REHEARSE_ROWS:,})",
+    )
+    _lock_timeout(parser)
+    add("--statement-timeout", type=values.amount, metavar="SECONDS", help="the longest that a statement may run")
+    return change
+
+
+def _rehearse(parser: Parser) -> None:
+    _change(parser).add_argument("path", nargs="?", metavar="PATH", help="a file, or a folder of migrations")
+    add = parser.add_argument
+    add("--no-undo-files", action="store_true", help="ignore the undo files that are found, and derive every undo")
+    add("--verbose", action="store_true", help="print the whole plan of each migration in a folder")
+
+
+def _run(parser: Parser) -> None:
+    _change(parser)
+    add = parser.add_argument
+    add("--table", metavar="T", help="refuse any write outside this table; for a migration, what --suite judges")
     add("--where", metavar="W", help="and outside these of its rows")
     add("--key", type=values.names, metavar="A,B", help="the columns that identify a row (default: the primary key)")
     _volatile(parser)
@@ -172,8 +203,6 @@ def _run(parser: Parser) -> None:
         help="text for the placeholder :NAME in the SQL and in --where; may be repeated",
     )
     add("--max-rows", type=values.count, metavar="N", help="refuse a change of more rows than this")
-    _lock_timeout(parser)
-    add("--statement-timeout", type=values.amount, metavar="SECONDS", help="the longest that a statement may run")
     add("--dry-run", action="store_true", help="run the change and its checks, and keep nothing")
 
 

@@ -6,9 +6,11 @@ from collections.abc import Iterable
 from typing import Any
 
 from airflow_rollback_provider.core.codec import dump
+from airflow_rollback_provider.core.errors import Code
 from airflow_rollback_provider.core.plans import UndoOutcome, UndoPlan
 from airflow_rollback_provider.core.saga import Saga, StepState
-from airflow_rollback_provider.service.results import Result
+from airflow_rollback_provider.service.results import Rehearsal, Result
+from airflow_rollback_provider.sql.masking import mask
 
 
 def of_result(result: Result) -> dict[str, Any]:
@@ -20,10 +22,17 @@ def of_result(result: Result) -> dict[str, Any]:
         "merged": merged(step.undo for step in result.steps),
         "rows": sum(step.plan.rows for step in result.steps if step.plan),
         "steps": [
-            {"name": step.name, "tables": _tables(step.plan), "undo_status": step.undo_status, "undo": _undo(step.undo)}
+            {
+                "name": step.name,
+                "tables": _tables(step.plan),
+                "migration": migration(step.plan),
+                "undo_status": step.undo_status,
+                "undo": _undo(step.undo),
+            }
             for step in result.steps
         ],
         "checks": result.checks,
+        "remains": remains(step.plan for step in result.steps),
         "later": result.later,
         "cascaded": [of_result(other) for other in result.cascaded],
         "error": result.error,
@@ -42,7 +51,7 @@ def summary(saga: Saga) -> dict[str, Any]:
         "begun_at": saga.begun_at,
         "expires_at": saga.expires_at if plans and not (saga.state.open or saga.pruned) else None,
         "pruned": saga.pruned,
-        "tables": list(dict.fromkeys(table.label for plan in plans for table in plan.written)),
+        "tables": list(dict.fromkeys(label for plan in plans for label in plan.labels)),
         "rows": sum(plan.rows for plan in plans),
     }
 
@@ -57,7 +66,56 @@ def detail(saga: Saga) -> dict[str, Any]:
         "reapplied_by": list(saga.reapplied),
         "steps": [_step(step) for step in saga.steps.values()],
         "checks": saga.all_checks,
+        "remains": saga.remains,
     }
+
+
+def of_rehearsal(rehearsal: Rehearsal) -> dict[str, Any]:
+    return {
+        "name": rehearsal.name,
+        "verdict": verdict(rehearsal),
+        "statements": rehearsal.statements,
+        "parts": [migration(plan) for plan in rehearsal.plans],
+        "remains": remains(rehearsal.plans),
+        "error": _masked(dump(rehearsal.error)),
+        "undo_file_error": _masked(dump(rehearsal.given_error)),
+    }
+
+
+def verdict(rehearsal: Rehearsal) -> str:
+    if not rehearsal.tried:
+        return "not_tried"
+    if rehearsal.error:
+        return "refused" if rehearsal.error.code == Code.NOT_UNDOABLE else "failed"
+    if rehearsal.given_error:
+        return "bad_undo_file"
+    return "compensated" if remains(rehearsal.plans) else "restored"
+
+
+def migration(plan: UndoPlan | None) -> Any:
+    """`None` for a plan that is not a migration's."""
+    if plan is None or plan.schema is None:
+        return None
+    schema, inverse = plan.schema, plan.schema.inverse
+    saved = [
+        {"table": table.label, "rows": table.rows, "key": table.key, "columns": table.lost} for table in plan.written
+    ]
+    undo = {
+        "prepare": inverse.prepare,
+        "rows": [
+            {"table": table.label, "remove": table.inserted, "revert": table.updated, "restore": table.deleted}
+            for table in plan.written
+        ],
+        "finish": inverse.finish,
+        "drops": [{"table": each.label, "columns": each.columns, "whole": each.whole} for each in inverse.doomed],
+        "given": schema.given,
+    }
+    names = ("mode", "statements", "changes", "locks", "dependents", "touched", "notes", "remains", "proof")
+    return _masked(dump({name: getattr(schema, name) for name in names} | {"undo": undo, "saved": saved}))
+
+
+def remains(plans: Iterable[UndoPlan | None]) -> list[str]:
+    return [effect for plan in plans if plan and plan.schema for effect in plan.schema.remains]
 
 
 def merged(outcomes: Iterable[UndoOutcome | None]) -> int:
@@ -73,6 +131,7 @@ def _step(step: StepState) -> dict[str, Any]:
         "live": step.live,
         "in_doubt": step.in_doubt,
         "tables": _tables(step.plan),
+        "migration": migration(step.plan),
         "error": step.error,
         "undo_status": step.undo_status,
         "undo": _undo(step.last_undo),
@@ -97,3 +156,11 @@ def _undo(outcome: UndoOutcome | None) -> dict[str, Any] | None:
         "notes": outcome.notes,
         "error": outcome.problem,
     }
+
+
+def _masked(data: Any) -> Any:
+    if isinstance(data, dict):
+        return {name: _masked(value) for name, value in data.items()}
+    if isinstance(data, list):
+        return [_masked(item) for item in data]
+    return mask(data) if isinstance(data, str) else data

@@ -5,9 +5,10 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
 
+from airflow_rollback_provider import plan_text
 from airflow_rollback_provider.cli.page import Cell, Page, plural
 from airflow_rollback_provider.core.checks import CheckResult
-from airflow_rollback_provider.core.plans import REASONS, SampleRow
+from airflow_rollback_provider.core.plans import REASONS, SampleRow, UndoPlan
 from airflow_rollback_provider.core.saga import State
 from airflow_rollback_provider.service.results import StepReport
 
@@ -17,6 +18,7 @@ _COLOURS = {
     State.COMMITTED: "green",
     State.ROLLED_BACK: "cyan",
     State.REFUSED: "yellow",
+    State.COMPENSATED: "bold yellow",
     State.HELD: "bold red",
     State.UNDO_INCOMPLETE: "bold red",
 }
@@ -45,6 +47,39 @@ def writes(page: Page, steps: Sequence[StepReport]) -> None:
         for table in step.plan.written or step.plan.tables
     ]
     _by_step(page, steps, ["Table", "Slice", "Inserted", "Updated", "Deleted"], rows)
+
+
+def migration(page: Page, plan: UndoPlan, indent: int = 0) -> None:
+    for section in plan_text.sections(plan):
+        page.say((section.title, "bold"), indent=indent)
+        for entry in section.entries:
+            if section.sql:
+                page.verbatim(entry, indent + 2)
+            else:
+                page.say(entry, indent=indent + 2, hang=2)
+
+
+def migrations(page: Page, steps: Sequence[StepReport]) -> None:
+    for step in steps:
+        if step.plan and step.plan.schema:
+            if len(steps) > 1:
+                page.heading(f"Step {step.name}")
+            else:
+                page.gap()
+            migration(page, step.plan, 2 if len(steps) > 1 else 0)
+
+
+def schema_undos(page: Page, steps: Sequence[StepReport], *, dry: bool) -> None:
+    """The schema changes that were reversed, and what no undo takes back."""
+    undone = [step.plan.schema for step in steps if step.plan and step.plan.schema and step.undo and step.undo.applied]
+    changes = [plan_text.change(change) for schema in undone for change in schema.changes]
+    remains = [effect for schema in undone for effect in schema.remains]
+    titles = ("Would be reversed", "Would remain") if dry else ("Reversed", "Remains")
+    for title, entries in zip(titles, (changes, remains), strict=True):
+        if entries:
+            page.heading(title)
+        for entry in entries:
+            page.say(entry, indent=2, hang=2)
 
 
 def checks(page: Page, results: Sequence[CheckResult]) -> None:

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 
 from airflow_rollback_provider import sql
 from airflow_rollback_provider.core.errors import Code, Problem
-from airflow_rollback_provider.core.plans import REASONS, Reason, TablePlan, UndoOutcome
+from airflow_rollback_provider.core.plans import REASONS, Reason, TablePlan, UndoOutcome, UndoPlan
 from airflow_rollback_provider.core.saga import Saga, State, StepState
 
 MOST_LINES = 25
@@ -24,6 +24,7 @@ _HEADLINES = {
     State.KEPT: "The change is live. A person accepted it as it stands.",
 }
 _IN_DOUBT = "BAD DATA MAY BE LIVE. It is not known whether a step committed."
+_REMAINS = "Some of the change remains. Every undo ran, but not every effect could be taken back."
 _UNSETTLED = "Unchecked data may be live. The saga has not ended."
 
 
@@ -62,9 +63,11 @@ def compose(saga: Saga, scripts: Mapping[str, str], ledger: str | None, hide: Ca
         shown = [f"  - {clean(line)}" for line in _capped(list(lines))]
         return ["", f"{title}:", *shown] if shown else []
 
-    headline = _IN_DOUBT if saga.in_doubt else _HEADLINES.get(saga.state, _UNSETTLED)
+    headline = _headline(saga)
     undoable = bool(saga.live or saga.in_doubt) and not saga.pruned
     lines = [headline, *map(clean, [*_capped(list(_tables(saga))), *_facts(saga)])]
+    lines += section("Schema changes", _schema_changes(saga))
+    lines += section("What remains" if saga.state.undone else "What an undo cannot take back", saga.remains)
     lines += section("Failing checks", _failing_checks(saga))
     lines += section("Action log", _actions(saga))
     if undoable:
@@ -72,7 +75,7 @@ def compose(saga: Saga, scripts: Mapping[str, str], ledger: str | None, hide: Ca
         lines += _advice(saga, list(scripts), command)
     else:
         lines += ["", "Nothing is left to undo. For the whole record:", f"  {command('show')}"]
-    tables = ", ".join(dict.fromkeys(plan.label for step in saga.applied if step.plan for plan in step.plan.written))
+    tables = ", ".join(dict.fromkeys(label for step in saga.applied if step.plan for label in step.plan.labels))
     name = "/".join(filter(None, [saga.spec.origin.get("dag_id"), saga.spec.name]))
     subject = f"{headline.partition('.')[0]}: {name or 'saga'} is {saga.state} ({saga.id})"
     return Escalation(
@@ -100,21 +103,46 @@ def compose_blind(key: str, owner: str, problem: Problem) -> Escalation:
     return Escalation("", owner, "unknown", f"BAD DATA MAY BE LIVE: {key} could not be settled", "\n".join(lines))
 
 
+def _headline(saga: Saga) -> str:
+    if saga.in_doubt:
+        return _IN_DOUBT
+    return _REMAINS if saga.state is State.COMPENSATED and saga.remains else _HEADLINES.get(saga.state, _UNSETTLED)
+
+
 def _capped(lines: list[str]) -> list[str]:
     return lines if len(lines) <= MOST_LINES else [*lines[:MOST_LINES], f"and {len(lines) - MOST_LINES:,} more"]
 
 
 def _tables(saga: Saga) -> Iterator[str]:
     for step in saga.steps.values():
-        plan = step.plan or next((plan for _, plan in reversed(step.prepared.values())), None)
+        plan = _plan(step)
         if plan is None:
             change = step.request.get("change", {})
             for wanted in filter(None, [change.get("into"), *change.get("writes", ())]):
                 yield f"Table: {wanted['table']}, {_slice(wanted['where'])}: no rows changed"
             continue
-        fate = " (in doubt)" if step.in_doubt else " (undone)" if step.undone else " (partly undone)" * bool(step.undos)
         for table in plan.written or plan.tables[:1]:
-            yield f"Table: {table.label}, {_slice(table.where)}: {_counts([table])}{fate}"
+            yield f"Table: {table.label}, {_slice(table.where)}: {_counts([table])}{_fate(step)}"
+        listed = {table.label for table in plan.written or plan.tables[:1]}
+        for label in plan.labels:
+            if label not in listed:
+                yield f"Table: {label}: its definition changed{_fate(step)}"
+
+
+def _schema_changes(saga: Saga) -> Iterator[str]:
+    for step in saga.steps.values():
+        plan = _plan(step)
+        for change in plan.schema.changes if plan and plan.schema else ():
+            detail = f": {change.detail}" if change.detail else ""
+            yield f"{change.action} {change.kind} {change.name}{detail}{_fate(step)}"
+
+
+def _plan(step: StepState) -> UndoPlan | None:
+    return step.plan or next((plan for _, plan in reversed(step.prepared.values())), None)
+
+
+def _fate(step: StepState) -> str:
+    return " (in doubt)" if step.in_doubt else " (undone)" if step.undone else " (partly undone)" * bool(step.undos)
 
 
 def _slice(where: str | None) -> str:
@@ -157,7 +185,7 @@ def _actions(saga: Saga) -> Iterator[str]:
     for step in saga.steps.values():
         yield f"{step.name}: {_step_action(step)}"
     for name in saga.spec.origin.get("steps", ()):
-        if not any(known == name or known.startswith(f"{name}[") for known in saga.steps):
+        if not any(known == name or known.startswith((f"{name}[", f"{name}#")) for known in saga.steps):
             yield f"{name}: changed nothing in this saga"
     if saga.checks:
         yield f"the group's checks: {'failed' if any(result.blocks for result in saga.checks) else 'passed'}"
@@ -166,11 +194,14 @@ def _actions(saga: Saga) -> Iterator[str]:
 
 
 def _step_action(step: StepState) -> str:
+    if step.plan and not step.finished:
+        return f"started outside a transaction, and did not finish{f': {step.error}' if step.error else ''}"
     if step.plan:
         failed = sum(result.blocks for result in step.checks)
         verdict = f"; {failed} of {len(step.checks)} checks failed" if failed else ""
         verdict = verdict or ("; its checks did not run" if not step.checked else "; checks passed" * bool(step.checks))
-        return f"ran ({_counts(step.plan.tables)}){verdict}"
+        schema = f"schema changes: {len(step.plan.schema.changes):,}; " if step.plan.schema else ""
+        return f"ran ({schema}{_counts(step.plan.tables)}){verdict}"
     if step.withdrawn:
         return "ran, failed its checks, and was taken back before anyone could see its rows"
     if step.in_doubt:
@@ -190,7 +221,11 @@ def _undo_action(saga: Saga, step: StepState) -> str:
         return f"failed, and changed nothing: {_conflicts(outcome) or outcome.problem}"
     kinds = ("removed", "reverted", "restored")
     done = ", ".join(f"{sum(getattr(table, kind) for table in outcome.tables):,} {kind}" for kind in kinds)
-    return f"ran (rows: {done}); {_conflicts(outcome) or 'confirmed'}"
+    schema = step.plan.schema if step.plan else None
+    if schema and schema.remains and step.plan and step.plan.empty:
+        return "there is none, and its effect remains"
+    reversed_ = f"schema changes: {len(schema.changes):,} reversed; " if schema else ""
+    return f"ran ({reversed_}rows: {done}); {_conflicts(outcome) or 'confirmed'}"
 
 
 def _conflicts(outcome: UndoOutcome) -> str:
@@ -205,10 +240,14 @@ def _conflicts(outcome: UndoOutcome) -> str:
 def _advice(saga: Saga, files: list[str], command: Callable[..., str]) -> Iterator[str]:
     if any(step.target and not step.target.conn_id and "://" in step.target.location for step in saga.live):
         yield "The ledger keeps no password. If the database needs one, add --db URL."
+    migrations = [step for step in saga.live if step.plan and step.plan.schema]
     if saga.conflicts:
-        yield "Conflicts stop it. Add --dry-run to see them, then --on-conflict skip or overwrite."
+        modes = "overwrite" if any(step.last_undo for step in migrations) else "skip or overwrite"
+        yield f"Conflicts stop it. Add --dry-run to see them, then --on-conflict {modes}."
     if saga.state.needs_person:
         yield from ["To accept it as it stands:", f"  {command('keep', '--reason', 'WHY')}"]
+    if migrations and not files:
+        return
     if files:
         yield f"The same undo as SQL, to run by hand: {', '.join(files)}. If it is not attached, print it with:"
     else:

@@ -7,8 +7,9 @@ from typing import Any
 from airflow_rollback_provider.checks import Expectations
 from airflow_rollback_provider.cli import advice, records, statuses, views
 from airflow_rollback_provider.cli.call import Call, Reply
-from airflow_rollback_provider.core.changes import Slice, Target
-from airflow_rollback_provider.core.errors import Code, RollbackError
+from airflow_rollback_provider.cli.migrations import has_ddl, migration_of
+from airflow_rollback_provider.core.changes import Parameters, Slice, Target
+from airflow_rollback_provider.core.errors import RollbackError
 from airflow_rollback_provider.core.saga import State
 from airflow_rollback_provider.service.results import Result
 from airflow_rollback_provider.sql.files import read_text
@@ -17,6 +18,7 @@ _STATUSES = {State.COMMITTED: statuses.OK, State.ROLLED_BACK: statuses.ROLLED_BA
 _MEANINGS = {
     State.REFUSED: "Nothing was changed.",
     State.ROLLED_BACK: "Nothing of the change is in place.",
+    State.COMPENSATED: "It is undone, but for effects that no undo takes back.",
     State.HELD: "The change is in place, and waits for its owner.",
     State.UNDO_INCOMPLETE: "Some of the change may be in place.",
 }
@@ -45,6 +47,7 @@ def report(call: Call, result: Result) -> Reply:
         call.out.say("Dry run, with nothing changed. The saga would be ", views.state(ending), ".")
     else:
         call.out.say(f"Saga {result.saga_id} is ", views.state(ending), f". {_MEANINGS.get(ending, '')}".rstrip())
+    views.migrations(call.out, result.steps)
     views.writes(call.out, result.steps)
     views.checks(call.out, result.checks)
     views.undos(call.out, result.steps)
@@ -57,26 +60,39 @@ def report(call: Call, result: Result) -> Reply:
 
 def _request(call: Call) -> dict[str, Any]:
     args = call.args
-    if args.undo_file:
-        raise RollbackError(
-            Code.BAD_ARGUMENT,
-            "--undo-file belongs to migrations, which this release does not run.",
-            "Leave it out: the undo of INSERT, UPDATE, DELETE and MERGE is saved for you.",
-        )
     if not args.table and (flags := [f"--{name}" for name in ("where", "key", "volatile") if getattr(args, name)]):
         raise call.misuse(f"{' and '.join(flags)} cannot be given without --table.")
     parameters = dict(args.param)
     if len(parameters) < len(args.param):
         raise call.misuse("Two --param flags have the same name.")
-    return {
-        "sql": args.sql or read_text(args.file),
-        "writes": [Slice(args.table, args.where, args.key, args.volatile, parameters or None)] if args.table else [],
-        "checks": [Expectations(suite) for suite in args.suite],
-        "parameters": parameters or None,
+    return _change(call, parameters or None) | {
         "on_check_failure": args.on_check_failure,
         "owner": args.owner,
         "domain": args.domain,
         "max_rows": args.max_rows,
         "lock_timeout": args.lock_timeout,
         "statement_timeout": args.statement_timeout,
+    }
+
+
+def _change(call: Call, parameters: Parameters) -> dict[str, Any]:
+    args = call.args
+    sql = args.sql or read_text(args.file)
+    undo_sql = read_text(args.undo_file) if args.undo_file else None
+    asked = args.undo_file or args.accept or args.rehearse_rows is not None
+    if not (asked or (args.table and has_ddl(call, sql, parameters))):
+        return {
+            "sql": sql,
+            "writes": [Slice(args.table, args.where, args.key, args.volatile, parameters)] if args.table else [],
+            "checks": [Expectations(suite) for suite in args.suite],
+            "parameters": parameters,
+        }
+    if args.table:
+        call.note("A migration has no fence: --table and --where only say what --suite judges.")
+    if flags := [f"--{name}" for name in ("key", "volatile") if getattr(args, name)]:
+        call.note(f"A migration does not use {' or '.join(flags)}.")
+    judged = {"table": args.table, "where": args.where, "parameters": parameters if args.where else None}
+    return {
+        "sql": migration_of(call, sql, undo_sql, parameters),
+        "checks": [Expectations(suite, **judged) for suite in args.suite],
     }

@@ -101,10 +101,15 @@ def _step(page: Page, saga: Saga, step: StepState) -> None:
     if step.target:
         through = f" (connection {step.target.conn_id})" if step.target.conn_id else ""
         page.line(f"on {step.target.location}{through}", 2)
-    if lines := _statements(step.request.get("change", {})).strip().splitlines():
+    # Each part of a migration records the whole of it.
+    whole = step.name.partition("#")[0]
+    repeated = f"{whole}#1" in saga.steps and step.name != f"{whole}#1"
+    if lines := [] if repeated else _statements(step.request.get("change", {})).strip().splitlines():
         page.verbatim("\n".join(lines[:STATEMENT_LINES]), 4)
     if len(lines) > STATEMENT_LINES:
         page.say((f"and {len(lines) - STATEMENT_LINES:,} more lines, which --json prints", "dim"), indent=4)
+    if step.plan:
+        views.migration(page, step.plan, 2)
     if step.error and not (saga.stop and saga.stop.cause == step.error):
         page.problem(step.error)
     if step.last_undo and step.last_undo.problem:
@@ -117,7 +122,9 @@ def _standing(step: StepState) -> str:
     if step.plan is None:
         return "withdrawn before it committed" if step.withdrawn else "not applied"
     if step.undone:
-        return "undone"
+        return "undone as far as it can be" if records.remains([step.plan]) else "undone"
+    if not step.finished:
+        return "started outside a transaction, and not finished"
     return "partly undone" if step.undos else f"in place ({step.plan.attribution} attribution)"
 
 

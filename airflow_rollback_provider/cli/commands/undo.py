@@ -67,6 +67,9 @@ def _describe(page: Page, before: Saga, result: Result) -> None:
         page.say(f"Saga {before.id} was ", views.state(State.REFUSED), ". It changed nothing, so it has no undo.")
     elif before.state is State.ROLLED_BACK:
         page.say(f"Saga {before.id} is ", views.state(State.ROLLED_BACK), " already. Nothing was changed.")
+    elif before.state is State.COMPENSATED and not before.live:
+        page.say(f"Saga {before.id} is ", views.state(State.COMPENSATED), " already. Nothing was changed.")
+        views.schema_undos(page, result.steps, dry=False)
     else:
         _outcome(page, result, "Saga")
 
@@ -79,20 +82,26 @@ def _outcome(page: Page, result: Result, subject: str) -> None:
         verb = "would stay" if ending is result.state else "would be"
         page.say(f"Dry run, with nothing changed. {subject} {result.saga_id} {verb} ", views.state(ending), ".")
     elif ending is State.ROLLED_BACK:
-        confirmed = " The restore was re-read and confirmed." if any(outcome.tables for outcome in outcomes) else ""
+        restored = any(outcome.tables for outcome in outcomes) or any(s.plan and not s.plan.empty for s in result.steps)
+        confirmed = " The restore was re-read and confirmed." if restored else ""
         page.say(f"{subject} {result.saga_id} is ", views.state(ending), f".{confirmed}")
+    elif ending is State.COMPENSATED:
+        page.say(f"{subject} {result.saga_id} is ", views.state(ending), ". Every undo ran, but not all is restored.")
     else:
         extent = "Its undo is not finished." if any(outcome.applied for outcome in outcomes) else "Nothing was undone."
         page.say(f"{subject} {result.saga_id} is ", views.state(ending), f". {extent}")
     views.undos(page, result.steps)
+    views.schema_undos(page, result.steps, dry=result.would_be is not None)
 
 
 def _advise(call: Call, saga: Saga, result: Result) -> None:
     args = call.args
     if not args.cascade:
-        advice.later_sagas(call, saga.id, result.later, undone=result.state is State.ROLLED_BACK)
+        advice.later_sagas(call, saga.id, result.later, undone=bool(result.state and result.state.undone))
     for each in (*result.cascaded, result):
         applied = [step.undo for step in each.steps if step.undo and step.undo.applied]
         advice.merged_rows(call, str(each.saga_id), records.merged(applied))
-        if args.on_conflict != "overwrite" and any(step.undo and step.undo.conflicts for step in each.steps):
-            advice.conflicts(call, str(each.saga_id), skipped=args.on_conflict == "skip", sampled=bool(args.sample))
+        stuck = [step for step in each.steps if step.undo and step.undo.conflicts]
+        if args.on_conflict != "overwrite" and stuck:
+            may_skip = args.on_conflict != "skip" and not all(step.plan and step.plan.schema for step in stuck)
+            advice.conflicts(call, str(each.saga_id), may_skip=may_skip, sampled=bool(args.sample))
