@@ -15,7 +15,7 @@ from airflow_rollback_provider.sql.tokens import Source, Tokens, at, find, words
 from airflow_rollback_provider.sql.writes import WRITING
 
 _BEFORE_A_STATEMENT = words("begin then else loop in")
-_VERBS = DEFINING | WRITING | words("with refresh execute")
+_VERBS = DEFINING | WRITING | words("with refresh execute notify")
 _MAX_NESTING = 3
 
 
@@ -50,6 +50,8 @@ def _scan(effect: Effect, body: str, depth: int) -> None:
         if verb == "EXECUTE" and depth < _MAX_NESTING:
             for text in _strings(tokens[: find(tokens, "USING")]):
                 _scan(effect, text, depth + 1)
+        elif verb == "NOTIFY":
+            effect.lasts = effect.lasts or "a notification cannot be taken back"
         elif verb and verb != "EXECUTE":
             effect.defines |= verb in DEFINING
             reader = read_ddl if verb in DEFINING else read_refresh if verb == "REFRESH" else read_dml

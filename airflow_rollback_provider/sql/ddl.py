@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from airflow_rollback_provider.core.migrations import Mode
-from airflow_rollback_provider.core.names import quote, split_name
 from airflow_rollback_provider.sql.conditions import split
 from airflow_rollback_provider.sql.cursor import Cursor
 from airflow_rollback_provider.sql.dml import note_calls, note_writes
@@ -15,6 +14,7 @@ from airflow_rollback_provider.sql.writes import WRITING, is_data_statement
 DEFINING = words("create alter drop comment grant revoke")
 _MODIFIERS = words("temp temporary global local unlogged unique recursive trusted persistent") | {"OR REPLACE"}
 _IN_A_SCHEMA = [f"ALL {kind} IN SCHEMA" for kind in words("tables sequences functions procedures routines")]
+_BEFORE_THE_NAME = {"USER MAPPING": "FOR", "TRANSFORM": "FOR", "OWNED": "BY", "SCHEMA": "AUTHORIZATION"}
 _NAME_BYTES = 63
 
 
@@ -34,10 +34,10 @@ def read_ddl(source: Source, tokens: Tokens) -> Effect:
         raise never(source, tokens[0], f"{verb} {kind}", "Run it outside the saga: it cannot be in a transaction.")
     word = cursor.peek()
     concurrently = kind == "INDEX" and source.dialect == "postgres" and cursor.take("CONCURRENTLY")
-    if kind == "MACRO" and verb != "CREATE":
+    if kind == "MACRO":
         cursor.take("TABLE")
     cursor.take("IF EXISTS", "IF NOT EXISTS")
-    cursor.take("ONLY", "FOR", "BY", "AUTHORIZATION")
+    cursor.take(_BEFORE_THE_NAME.get(kind, "ONLY"))
     unnamed = cursor.peek().key in ("ON", "ALL") or kind == "DEFAULT PRIVILEGES"
     name = f"{'COMMENT ON' if verb == 'COMMENT' else verb} {kind} {'' if unnamed else cursor.label()}"
     effect = Effect(name.strip(), lasts=KINDS[kind], concurrently=word if concurrently else None, defines=True)
@@ -82,6 +82,8 @@ def _create(effect: Effect, cursor: Cursor, kind: str, replaces: bool) -> None:
         elif kind == "MATERIALIZED VIEW" or not postgres:
             note_calls(effect, source, cursor.rest)
     elif not postgres:
+        if replaces and kind == "SCHEMA":
+            effect.loses = "it replaces a schema"
         cursor.relation()
         note_calls(effect, source, cursor.rest)  # nothing shows what a later call of a macro does
     elif kind == "TYPE":
@@ -92,7 +94,7 @@ def _create(effect: Effect, cursor: Cursor, kind: str, replaces: bool) -> None:
 
 def _create_on_table(effect: Effect, cursor: Cursor, kind: str) -> None:
     source, name = cursor.source, cursor.peek()
-    if not cursor.seek("ON") or (kind == "RULE" and not cursor.seek("TO")):
+    if not cursor.seek("TO" if kind == "RULE" else "ON"):
         raise source.bad(cursor.tokens[-1].end, f"expected the table of the {kind.lower()}")
     effect.alters.append(cursor.relation())
     if name.key == "ON":
@@ -150,6 +152,7 @@ def _alter(effect: Effect, cursor: Cursor, kind: str) -> None:
 
 
 def _alter_relation(effect: Effect, cursor: Cursor, kind: str) -> None:
+    cursor.index -= cursor.peek(-1).key == "ONLY"  # the name may be in brackets after it
     source, name = cursor.source, cursor.relation()
     effect.alters.append(name)
     if not cursor.rest:
@@ -159,8 +162,9 @@ def _alter_relation(effect: Effect, cursor: Cursor, kind: str) -> None:
     for tokens in split(cursor.rest, ","):
         action = Cursor(source, tokens)
         if action.take("RENAME TO"):
-            schema = [quote(part.text) if part.quoted else part.text for part in split_name(name)[:-1]]
-            effect.renames = (name, ".".join([*schema, action.relation()]))
+            effect.renames = (name, action.relation())
+        elif action.take("SET SCHEMA"):
+            effect.renames = (name, name)
         elif action.take("ATTACH PARTITION", "DETACH PARTITION", "INHERIT", "NO INHERIT"):
             effect.alters.append(action.relation())
             if action.take("CONCURRENTLY"):

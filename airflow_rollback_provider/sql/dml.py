@@ -41,7 +41,7 @@ def note_calls(effect: Effect, source: Source, tokens: Tokens) -> list[Token]:
     """Note each call of a function that acts, and return the tokens with those functions' names blanked."""
     plain: list[Token] = []
     for index, token in enumerate(tokens):
-        if acts(source, tokens, index):
+        if acts(source, tokens, index) or (token.key == "(" and at(tokens, index - 1).key == "PG_NOTIFY"):
             _note_call(effect, source, source.name(tokens[index - 1]), token.inner)
             plain[-1] = replace(plain[-1], kind="word", text="_", key="_")
         plain.append(replace(token, inner=note_calls(effect, source, token.inner)) if token.inner else token)

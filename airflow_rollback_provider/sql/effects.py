@@ -16,7 +16,7 @@ class Effect:
     :param loses: why it may destroy data.
     :param lasts: why it has no undo.
     :param concurrently: the word to leave out for it to run in a transaction.
-    :param renames: the old and the new name of a relation.
+    :param renames: the old and the new name of a relation; of the new one, only the last part counts.
     :param defines: it is DDL, or a block that plainly holds some.
     """
 

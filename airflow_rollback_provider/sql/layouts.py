@@ -21,7 +21,8 @@ _CALLBACK = re.compile(
 )
 _DIRECTIONS = ("up", "down")
 _UP_DOWN = re.compile(r"(?:(.*)[./])?(up|down)\.sql", re.I)
-_NUMBER = re.compile(r"[0-9]+(?:[._-][0-9]+)*")
+_NUMBER = re.compile(r"[0-9]+(?:[._-][0-9]++(?![a-z]))*", re.I)
+_MOMENT = re.compile(r"[1-9][0-9]{7}|[12][0-9]{3}(?:[._-][0-9]{2}){2}")
 _IN_SEQUENCE = re.compile(r"[0-9]|V[0-9][0-9._]*__|R__|.*\.up\.", re.I)
 _NOT_A_STEP = re.compile(r".*(?:\.down\.[^.]*|_test\.go|\.(?:md|txt|conf|bak|orig|swp|pyc)|~)", re.I)
 _SECTION = re.compile(r"^[ \t]*--[ \t]*(?:migrate:|\+goose[ \t]+)(up|down)\b.*$", re.I | re.M)
@@ -35,7 +36,7 @@ class MigrationFile:
 
 
 class _Entry(NamedTuple):
-    """`pair` is what an undo file shares with its migration, and `version` what no two migrations may share."""
+    """`pair` is what an undo file shares with its migration."""
 
     name: str
     layout: str
@@ -58,9 +59,10 @@ def read_migrations(path: str | os.PathLike[str]) -> list[MigrationFile]:
         found = " and ".join(f"{name} is {layout}" for layout, name in sorted(layouts.items()))
         raise _bad(root, f"mixes layouts: {found}", "Name them all in one way, or move the others out.")
     forward = _distinct(root, [entry for entry in entries if not entry.undoes])
-    undos = {entry.pair: entry.name for entry in _distinct(root, [entry for entry in entries if entry.undoes])}
-    if orphans := sorted(undos.keys() - {entry.pair for entry in forward} - _pairs_left_out(root)):
-        raise _bad(root, f"has no migration for {undos[orphans[0]]} to undo", "Add it, or remove that file.")
+    foreign = [_entry(name.rpartition(".")[0] + ".sql") for name in left_out(root) if not _CALLBACK.fullmatch(name)]
+    undos = _pair(root, [*forward, *foreign], [entry for entry in entries if entry.undoes])
+    if orphans := [entry.name for entry in entries if entry.undoes and entry.name not in undos.values()]:
+        raise _bad(root, f"has no migration for {orphans[0]} to undo", "Add it, or remove that file.")
     forward.sort(key=lambda entry: (entry.last, not entry.version, entry.version, _natural(entry.name)))
     return [_read(root, entry.name, undos.get(entry.pair)) for entry in forward]
 
@@ -77,8 +79,15 @@ def _is_foreign_step(name: str) -> bool:
     return not name.lower().endswith(".sql") and bool(_IN_SEQUENCE.match(name)) and not _NOT_A_STEP.fullmatch(name)
 
 
-def _pairs_left_out(root: Path) -> set[str]:
-    return {_entry(name.rpartition(".")[0] + ".sql").pair for name in left_out(root)}
+def _pair(root: Path, forward: list[_Entry], undos: list[_Entry]) -> dict[str, str]:
+    """The undo file of each migration: the one of the same name, or else of a version that is its alone."""
+    named = {entry.pair for entry in forward}
+    paired: dict[str, str] = {}
+    for undo in undos:
+        alike = [undo] if undo.pair in named else [e for e in forward if undo.version and e.version == undo.version]
+        if len(alike) == 1 and (other := paired.setdefault(alike[0].pair, undo.name)) != undo.name:
+            raise _bad(root, f"has two undos of one version: {other} and {undo.name}", "Remove one of them.")
+    return paired
 
 
 def _is_folder(path: Path) -> bool:
@@ -128,9 +137,11 @@ def _natural(name: str) -> list[tuple[int, str]]:
 
 
 def _distinct(root: Path, entries: list[_Entry]) -> list[_Entry]:
+    """Two may share a date or a timestamp, which is no place in a sequence. Their names then order them."""
     seen: dict[object, _Entry] = {}
     for entry in entries:
-        if (other := seen.setdefault(entry.version or entry.pair, entry)) is not entry:
+        key = entry.version if entry.version and not _MOMENT.match(entry.name) else entry.pair
+        if (other := seen.setdefault(key, entry)) is not entry:
             raise _bad(root, f"has one version twice: {other.name} and {entry.name}", "Renumber one of them.")
     return entries
 
@@ -139,9 +150,10 @@ def _read_one(file: Path) -> MigrationFile:
     alone, entry = _read(file.parent, file.name, None), _entry(file.name)
     if entry.undoes or entry.layout == "plain":
         return alone
-    others = [_entry(name) for name in _files(file.parent)]
-    undos = _distinct(file.parent, [o for o in others if o.undoes and (o.layout, o.pair) == (entry.layout, entry.pair)])
-    return _read(file.parent, file.name, undos[0].name) if undos else alone
+    beside = [_entry(name) for name in _files(file.parent) if "/" not in name]
+    alike = [other for other in beside if (other.layout, other.version) == (entry.layout, entry.version)]
+    undos = _pair(file.parent, [e for e in alike if not e.undoes], [e for e in alike if e.undoes])
+    return _read(file.parent, file.name, undos[entry.pair]) if entry.pair in undos else alone
 
 
 def _read(root: Path, name: str, undo_name: str | None) -> MigrationFile:

@@ -82,7 +82,7 @@ def _effect(source: Source, tokens: Tokens) -> Effect:
         check_syntax(source, tokens)
         effect = read_dml(source, tokens)
         call = [token for token in tokens if token.key not in ("PG_CATALOG", ".")]
-        if keys(call) == ["SELECT", "SET_CONFIG", "("] and effect == Effect("SELECT") and call[2].inner:
+        if postgres and keys(call) == ["SELECT", "SET_CONFIG", "("] and effect == Effect("SELECT"):
             effect.name = f"SET {call[2].inner[0].value}"
         return effect
     if postgres and verb in ("DO", "REFRESH"):

@@ -36,6 +36,7 @@ def _check(source: Source, tokens: Tokens, is_code: bool) -> None:
     lists_schemas = False
     for index, token in enumerate(tokens):
         before, following = at(tokens, index - 1), at(tokens, index + 1)
+        wants_schema = lists_schemas or before.key == "SCHEMA" or following.key == "."
         if token.key == "{" and keys(token.inner) == ["{"]:
             raise source.bad(token.start, "a {{ template }} was not rendered", "Put a value in its place.")
         if token.inner:
@@ -46,7 +47,7 @@ def _check(source: Source, tokens: Tokens, is_code: bool) -> None:
                 lists_schemas and _OURS_IN_A_PATH.search(token.text)
             ):
                 raise _ours(source, token)
-        elif token.is_name and source.name(token) == _OURS and (lists_schemas or following.key == "."):
+        elif token.is_name and source.name(token) == _OURS and wants_schema:
             raise _ours(source, token)
         is_schema = token.key == "SCHEMA" and before.key in ("CREATE", "REPLACE", "ALTER", "DROP", "SET", "ON", "IN")
         lists_schemas |= is_schema or token.key == "SEARCH_PATH" or token.text.lower() == "'search_path'"
