@@ -60,6 +60,15 @@ class UndoRequest:
     volatile: tuple[str, ...] = ()
 
 
+@dataclass(frozen=True)
+class Tried:
+    """One part of a migration that was applied, or failed to be, and was not kept."""
+
+    plan: UndoPlan | None = None
+    error: Problem | None = None
+    given_error: Problem | None = None
+
+
 class Backend(ABC):
     """One open connection to a target. Every method raises only `RollbackError` for what the engine refuses."""
 
@@ -118,12 +127,10 @@ class Backend(ABC):
         """Run, or resume, a statement that no transaction can hold. Its plan has committed. Never after its undo."""
 
     @abstractmethod
-    def try_out(
-        self, parts: Sequence[MigrationPart], then: Callable[[list[UndoPlan]], None]
-    ) -> list[UndoPlan | Problem]:
+    def try_out(self, parts: Sequence[MigrationPart], then: Callable[[UndoPlan], None]) -> list[Tried]:
         """Apply the parts in order, proving each one's undo, and keep nothing. Ends at the first problem.
 
-        If all apply, `then` is called while `inspecting` still sees them.
+        If all apply, `then` is given the last plan while `inspecting` still sees them.
         """
 
     @abstractmethod

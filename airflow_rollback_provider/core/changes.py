@@ -108,3 +108,5 @@ class Step:
     checks: Sequence[Check] = ()
     pre_checks: Sequence[Check] = ()
     limits: Limits = Limits()
+    asked: Migration | None = None
+    """The whole migration, when `change` is a part of one."""

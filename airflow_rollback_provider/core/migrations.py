@@ -113,6 +113,8 @@ class Recast:
 
     :param table: SQL for its name before the migration.
     :param interim: the type that the migration gave it, if that outlives the undo.
+    :param via: a type that reads the text of both.
+    :param fills: the undo gives its default to the rows that have no value.
     """
 
     table: str
@@ -120,6 +122,11 @@ class Recast:
     column: str
     type: str
     interim: str | None = None
+    via: str | None = None
+    fills: bool = False
+
+    def convert(self, value: str) -> str:
+        return f"CAST({f'CAST({value} AS {self.via})' if self.via else value} AS {self.type})"
 
 
 @dataclass(frozen=True)
@@ -131,6 +138,8 @@ class Inverse:
     :param prepare: statements after which every table has its old columns, and will take its old rows.
     :param finish: statements that bring back all the rest, once the rows are restored.
     :param tables: SQL for the names, after the migration, of the tables that it alters.
+    :param holding_data: those of them whose rows or values it changes or drops.
+    :param links: the old address of each table and column by its new one, where the engine keeps no identities.
     :param emptiable: `finish` does work for each row, so a bounded rehearsal runs on emptied tables.
     """
 
@@ -141,6 +150,8 @@ class Inverse:
     recasts: tuple[Recast, ...] = ()
     doomed: tuple[Doomed, ...] = ()
     tables: tuple[str, ...] = ()
+    holding_data: tuple[str, ...] = ()
+    links: dict[str, str] = field(default_factory=dict)
     emptiable: bool = False
 
 

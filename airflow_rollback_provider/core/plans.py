@@ -7,7 +7,7 @@ from enum import StrEnum
 
 from airflow_rollback_provider.core.errors import Code, Problem
 from airflow_rollback_provider.core.migrations import SchemaPlan
-from airflow_rollback_provider.core.names import quote
+from airflow_rollback_provider.core.names import display, quote, split_name
 from airflow_rollback_provider.core.tables import Column
 
 PLAN_VERSION = 1
@@ -63,6 +63,11 @@ class TablePlan:
         return self.inserted + self.updated + self.deleted
 
 
+def whole_table(name: str) -> TablePlan:
+    schema, table = (part.text for part in split_name(name)[-2:])
+    return TablePlan(schema, table, display(schema, table))
+
+
 @dataclass(frozen=True)
 class UndoPlan:
     """All that is needed to undo one step.
@@ -93,9 +98,13 @@ class UndoPlan:
     @property
     def labels(self) -> list[str]:
         """The tables whose rows or definition it changed."""
-        return list(
-            dict.fromkeys([*(table.label for table in self.written), *(self.schema.touched if self.schema else ())])
-        )
+        names = [*self.schema.touched, *(table.label for table in self.slices)] if self.schema else []
+        return list(dict.fromkeys([*(table.label for table in self.written), *names]))
+
+    @property
+    def slices(self) -> tuple[TablePlan, ...]:
+        """What its checks judge: for a migration, each table that it altered, under its new name."""
+        return self.tables if self.schema is None else tuple(map(whole_table, self.schema.inverse.tables))
 
     @property
     def written(self) -> tuple[TablePlan, ...]:

@@ -70,7 +70,7 @@ class Checker:
             for target_id in dict.fromkeys(step.target.id for step in steps if step.target):
                 here = [step for step in steps if step.target and step.target.id == target_id]
                 with self._targets.reopen(here[0]) as backend:
-                    plans = [step.plan.tables for step in here if step.plan]
+                    plans = [step.plan.slices for step in here if step.plan]
                     for slices in _meant_by(check, plans, backend):
                         results += self._judge(check, backend.reading, slices)
         return list(dict.fromkeys(results))

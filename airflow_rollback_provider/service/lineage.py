@@ -8,7 +8,7 @@ from airflow_rollback_provider import sql
 from airflow_rollback_provider.backends import backend_for
 from airflow_rollback_provider.core.errors import Code, RollbackError
 from airflow_rollback_provider.core.events import Action
-from airflow_rollback_provider.core.plans import TablePlan, UndoPlan
+from airflow_rollback_provider.core.plans import TablePlan, UndoPlan, whole_table
 from airflow_rollback_provider.core.saga import Saga, TargetRef
 from airflow_rollback_provider.service.journal import Journal
 
@@ -18,16 +18,22 @@ def overlapping(
 ) -> Iterator[tuple[Saga, TablePlan]]:
     """Other sagas' writes, made after entry `after` and still in place, that may share rows with `plan`."""
     dialect = backend_for(target.engine).dialect
-    ours = {table.label: table for table in plan.written}
+    ours = {table.label: table for table in _footprint(plan)}
     for other_id in journal.ledger.saga_ids(action=Action.STEP_APPLIED, resource=target.id, after=after):
         if other_id == saga.id:
             continue
         other = journal.load(other_id)
         for step in other.live:
             if step.plan and step.target and step.target.id == target.id and step.order > after:
-                for table in step.plan.written:
+                for table in _footprint(step.plan):
                     if table.label in ours and not sql.disjoint(ours[table.label].where, table.where, dialect):
                         yield other, table
+
+
+def _footprint(plan: UndoPlan) -> list[TablePlan]:
+    """A migration's slice is all of each table that it touched."""
+    written = {table.label: table for table in plan.written}
+    return [written.get(label) or whole_table(label) for label in plan.labels]
 
 
 def built_on(journal: Journal, saga: Saga, *, transitive: bool = False) -> list[Saga]:

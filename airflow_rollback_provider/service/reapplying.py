@@ -24,7 +24,7 @@ class Redo:
 
 def standing_reapplies(journal: Journal, saga: Saga) -> list[Saga]:
     others = map(journal.load, saga.reapplied)
-    return [other for other in others if other.state not in {State.REFUSED, State.ROLLED_BACK}]
+    return [other for other in others if other.state is not State.REFUSED and not other.state.undone]
 
 
 def redos_of(saga: Saga, standing: list[Saga]) -> list[Redo]:

@@ -30,7 +30,7 @@ def record_undone(journal: Journal, saga: Saga, step: StepState, outcome: UndoOu
         Action.UNDO_APPLIED,
         {"step": step.name, "outcome": outcome},
         outcome="confirmed" if outcome.complete else f"{outcome.conflicts} conflicts left",
-        resource=", ".join(table.label for table in step.plan.written),
+        resource=", ".join(step.plan.labels),
         only_if=lambda now: len(now.steps[step.name].undos) == len(step.undos),
     )
 
@@ -66,11 +66,11 @@ def catch_up(journal: Journal, targets: Targets, saga: Saga, limits: Limits | No
     if not saga.active:
         saga = resolve_doubts(journal, targets, saga, limits)
     for step in reversed(saga.live):
-        if step.plan and step.plan.rows:
+        if step.plan and not step.plan.empty:
             with targets.reopen(step, limits) as backend:
                 saga = adopt_undos(journal, backend, saga, step.name)
     undoing = saga.state is not State.RUNNING and any(step.undos for step in saga.applied)
-    if undoing and not any(step.plan and step.plan.rows for step in saga.live):
+    if undoing and not any(step.plan and not step.plan.empty for step in saga.live):
         # A script leaves out the steps that changed no row.
         for step in reversed(saga.live):
             record_undone(journal, saga, step, UndoOutcome(applied=True))

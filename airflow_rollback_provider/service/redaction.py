@@ -8,6 +8,7 @@ from dataclasses import replace
 from typing import Any
 
 from airflow_rollback_provider import sql
+from airflow_rollback_provider.core.errors import Code, RollbackError
 from airflow_rollback_provider.core.plans import TablePlan, UndoPlan
 
 _SECRET_NAME = re.compile(r"passw(or)?d|secret|token|api_?key|private_key|credential", re.I)
@@ -35,6 +36,14 @@ class Secrets:
         return self.text(data) if isinstance(data, str) else data
 
     def plan(self, plan: UndoPlan) -> UndoPlan:
+        if plan.schema:
+            inverse = plan.schema.inverse
+            if any(self.text(text) != text for text in (*inverse.prepare, *inverse.finish, *plan.schema.given)):
+                raise RollbackError(
+                    Code.NOT_UNDOABLE,
+                    "A definition that the undo would restore seems to hold a credential, which the ledger must not.",
+                    "Take the credential out of it first, or accept the statement by name to run it with no undo.",
+                )
         return replace(plan, tables=tuple(map(self._table, plan.tables)))
 
     def _table(self, table: TablePlan) -> TablePlan:

@@ -6,11 +6,13 @@ from collections.abc import Sequence
 from dataclasses import replace
 from datetime import UTC, datetime
 
+from airflow_rollback_provider.backends import backend_for
 from airflow_rollback_provider.backends.base import Finding
 from airflow_rollback_provider.core.changes import Backfill, Limits, Parameters, Slice, SqlChange, Step, Target, one_of
 from airflow_rollback_provider.core.checks import Check
 from airflow_rollback_provider.core.errors import Code, Problem, RollbackError
 from airflow_rollback_provider.core.events import Action
+from airflow_rollback_provider.core.migrations import Migration
 from airflow_rollback_provider.core.plans import CONFLICT_MODES, SampleRow
 from airflow_rollback_provider.core.saga import DEFAULT_RETENTION_DAYS, Saga, SagaSpec, State, check_retention
 from airflow_rollback_provider.service import retention
@@ -20,8 +22,10 @@ from airflow_rollback_provider.service.lifecycle import Lifecycle
 from airflow_rollback_provider.service.lineage import built_on
 from airflow_rollback_provider.service.reapplying import reapply_step, redos_of, standing_reapplies
 from airflow_rollback_provider.service.recovery import catch_up
-from airflow_rollback_provider.service.results import PruneResult, Result, StepReport, result_of
+from airflow_rollback_provider.service.rehearsing import rehearse_all
+from airflow_rollback_provider.service.results import PruneResult, Rehearsal, Result, StepReport, result_of
 from airflow_rollback_provider.service.undoing import UndoOptions, undo_problem
+from airflow_rollback_provider.sql import is_migration
 
 _INTERRUPTED = Problem(Code.TASK_FAILED.value, "The run was interrupted.", "Run it again.")
 
@@ -34,7 +38,7 @@ class SagaService(Lifecycle):
     def run(
         self,
         db: str | Target,
-        sql: str | Sequence[str] | Backfill,
+        sql: str | Sequence[str] | Backfill | Migration,
         writes: Sequence[Slice] = (),
         checks: Sequence[Check] = (),
         *,
@@ -50,9 +54,16 @@ class SagaService(Lifecycle):
     ) -> Result:
         """Run one change as a saga of its own. A refusal is a result, with its `error`."""
         target = Target(url=db) if isinstance(db, str) else db
-        change: SqlChange | Backfill
+        change: SqlChange | Backfill | Migration
         if isinstance(sql, Backfill):
             change = replace(sql, writes=(*sql.writes, *writes), parameters=sql.parameters or parameters)
+        elif isinstance(sql, Migration) or self._is_migration(target, sql, parameters):
+            change = sql if isinstance(sql, Migration) else Migration(sql)
+            change = replace(change, parameters=change.parameters or parameters)
+            if writes:
+                raise RollbackError(
+                    Code.BAD_ARGUMENT, "A migration takes no slices.", "Leave out writes: all that it writes is saved."
+                )
         else:
             change = SqlChange(sql, tuple(writes), parameters)
         limits = Limits(max_rows, lock_timeout, statement_timeout)
@@ -65,6 +76,19 @@ class SagaService(Lifecycle):
             retention_days=self.retention_days,
         )
         return self._runner.rehearse(step, spec) if dry_run else self.run_steps(spec, [step])
+
+    def rehearse(
+        self,
+        db: str | Target,
+        migrations: Sequence[tuple[str, Migration]],
+        *,
+        lock_timeout: float | None = None,
+        statement_timeout: float | None = None,
+    ) -> list[Rehearsal]:
+        """Apply named migrations in order and prove each one's undo. Nothing is kept, and no receipt is written."""
+        source = self.targets.resolve(Target(url=db) if isinstance(db, str) else db)
+        with self.targets.open(source, Limits(None, lock_timeout, statement_timeout)) as backend:
+            return rehearse_all(backend, migrations)
 
     def run_steps(self, spec: SagaSpec, steps: Sequence[Step], checks: Sequence[Check] = ()) -> Result:
         """Run steps in order as one saga, and settle it."""
@@ -111,9 +135,9 @@ class SagaService(Lifecycle):
         else:
             cascaded = []
             for other in queue[:-1]:
-                if all(done.state is State.ROLLED_BACK for done in cascaded):
+                if all(done.state and done.state.undone for done in cascaded):
                     cascaded.append(self._undo(other, options))
-            cleared = all(done.state is State.ROLLED_BACK for done in cascaded)
+            cleared = all(done.state and done.state.undone for done in cascaded)
             result = self._undo(saga, options) if cleared else Result(saga.id, saga.state)
         stuck = next((done for done in cascaded if done.error), None)
         if stuck and stuck.error:
@@ -207,7 +231,7 @@ class SagaService(Lifecycle):
     def scripts(self, saga_id: str, limits: Limits | None = None) -> dict[str, str]:
         """What is left of the undo as SQL to run by hand, by file name: one file for each database."""
         saga = self.saga(saga_id)
-        steps = [step for step in reversed(saga.live) if step.plan and step.plan.rows and step.target]
+        steps = [step for step in reversed(saga.live) if step.plan and not step.plan.empty and step.target]
         targets = list(dict.fromkeys(step.target.id for step in steps if step.target))
         files = {}
         for number, target_id in enumerate(targets, 1):
@@ -262,6 +286,12 @@ class SagaService(Lifecycle):
                 return backend.diagnose(tables)
         except RollbackError as error:
             return [Finding("connection", "", error.problem)]
+
+    def _is_migration(self, target: Target, text: str | Sequence[str], parameters: Parameters) -> bool:
+        try:
+            return is_migration(text, parameters, backend_for(self.targets.resolve(target).engine).dialect)
+        except RollbackError:
+            return False  # the step meets the same error, and records it
 
     def _undo(self, saga: Saga, options: UndoOptions) -> Result:
         if saga.active:

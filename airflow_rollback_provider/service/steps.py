@@ -7,12 +7,15 @@ import json
 from dataclasses import dataclass, replace
 from typing import Any
 
+from airflow_rollback_provider import sql
+from airflow_rollback_provider.backends import backend_for
 from airflow_rollback_provider.backends.base import ABORTED, Backend
-from airflow_rollback_provider.core.changes import Backfill, Step
+from airflow_rollback_provider.core.changes import Backfill, Change, Step
 from airflow_rollback_provider.core.checks import CheckResult
 from airflow_rollback_provider.core.codec import dump
 from airflow_rollback_provider.core.errors import Code, RollbackError
 from airflow_rollback_provider.core.events import Action
+from airflow_rollback_provider.core.migrations import Migration, MigrationPart, Mode
 from airflow_rollback_provider.core.plans import UndoPlan
 from airflow_rollback_provider.core.saga import Saga, SagaSpec, State, StepState, TargetRef
 from airflow_rollback_provider.service.checking import Checker, failure_of
@@ -35,6 +38,39 @@ class StepRunner:
     checker: Checker
 
     def run(self, saga: Saga, step: Step) -> StepState:
+        """A migration whose statements cannot share a transaction is a step for each part. The last has its name."""
+        require_active(saga)
+        try:
+            *earlier, last = self._parts(step)
+        except RollbackError as error:
+            self.record_failure(saga, step.name, error)
+            raise
+        for part in earlier:
+            self._run(self.journal.load(saga.id), part)
+        return self._run(self.journal.load(saga.id) if earlier else saga, last)
+
+    def _parts(self, step: Step) -> list[Step]:
+        if not isinstance(step.change, Migration):
+            return [step]
+        dialect = backend_for(self.targets.resolve(step.target).engine).dialect
+        self.checker.validate(step.checks, dialect)
+        parts = sql.split_migration(step.change, dialect)
+        if len(parts) > 1 or parts[0].mode is not Mode.TRANSACTION:
+            # One undo for them all could be rehearsed only by running them all in one transaction.
+            parts = tuple(replace(part, given=()) for part in parts)
+        return [
+            replace(
+                step,
+                name=step.name if number == len(parts) else f"{step.name}#{number}",
+                change=part,
+                pre_checks=step.pre_checks if number == 1 else (),
+                checks=step.checks if number == len(parts) else (),
+                asked=step.change,
+            )
+            for number, part in enumerate(parts, 1)
+        ]
+
+    def _run(self, saga: Saga, step: Step) -> StepState:
         require_active(saga)
         try:
             source = self.targets.resolve(step.target)
@@ -56,8 +92,12 @@ class StepRunner:
                     checked = self._apply(saga, step, backend, self.targets.register(backend, source, step.target))
                 state = self.journal.load(saga.id).steps[step.name]
                 assert state.plan is not None
+                if not state.finished:
+                    assert isinstance(step.change, MigrationPart)
+                    backend.finish(step.change, state.plan, saga.undo_key(replace(state, undos=[])))
+                    self.journal.record(saga, Action.STEP_FINISHED, {"step": step.name}, outcome="finished")
                 if not checked and (step.checks or state.checks):
-                    results = self.checker.on_step(step.checks, step.target, backend.reading, state.plan.tables)
+                    results = self.checker.on_step(step.checks, step.target, backend.reading, state.plan.slices)
                     self._record_checks(saga, step, "after", results)
         except RollbackError as error:
             error.message = self._secrets(step).text(error.message)
@@ -72,19 +112,27 @@ class StepRunner:
         try:
             with self.targets.open(self.targets.resolve(step.target), step.limits) as backend:
                 self.checker.validate([*step.pre_checks, *step.checks], backend.dialect)
-                if failure := failure_of(self._pre_checks(step, backend), "pre-check"):
+                parts = self._parts(step)
+                if failure := failure_of(self._pre_checks(parts[0], backend), "pre-check"):
                     raise failure
 
                 def sealed(plan: UndoPlan) -> None:
                     plans[:] = [plan]
-                    results[:] = self.checker.on_step(step.checks, step.target, backend.inspecting, plan.tables)
+                    results[:] = self.checker.on_step(step.checks, step.target, backend.inspecting, plan.slices)
 
-                backend.apply(step.change, None, new_id(), sealed)
+                if isinstance(step.change, Migration):
+                    tried = backend.try_out([p.change for p in parts if isinstance(p.change, MigrationPart)], sealed)
+                    if problem := next(filter(None, (one.error or one.given_error for one in tried)), None):
+                        return Result(None, None, problem, would_be=State.REFUSED)
+                    plans[:] = [one.plan for one in tried if one.plan]
+                else:
+                    backend.apply(step.change, None, new_id(), sealed)
         except RollbackError as error:
             return Result(None, None, error.problem, would_be=State.REFUSED)
         failure = failure_of(results)
-        failed = State.ROLLED_BACK if spec.on_check_failure == "rollback" else State.HELD
-        report = (StepReport(step.name, plans[0]),)
+        undone = State.COMPENSATED if any(plan.schema and plan.schema.remains for plan in plans) else State.ROLLED_BACK
+        failed = undone if spec.on_check_failure == "rollback" else State.HELD
+        report = tuple(StepReport(part.name, plan) for part, plan in zip(parts, plans, strict=True))
         return Result(
             None,
             None,
@@ -110,7 +158,7 @@ class StepRunner:
             saga,
             Action.STEP_PREPARED,
             {"step": name, "attempt": attempt, "plan": plan},
-            resource=", ".join(table.label for table in plan.written),
+            resource=", ".join(plan.labels),
             outcome=f"{plan.rows} rows saved",
             only_if=require_active,
         )
@@ -122,28 +170,29 @@ class StepRunner:
             Action.STEP_FAILED,
             {"step": name, "problem": problem, "withdrawn": isinstance(error, _Withdrawn)},
             outcome=problem.code,
-            only_if=lambda now: now.active and not (name in now.steps and now.steps[name].plan),
+            only_if=lambda now: now.active and not (name in now.steps and now.steps[name].finished),
         )
 
     def _pre_checks(self, step: Step, backend: Backend) -> list[CheckResult]:
-        slices = backend.survey(step.change)
+        slices = backend.survey(_change_of(step))
         return self.checker.on_step(step.pre_checks, step.target, backend.reading, slices)
 
     def _apply(self, saga: Saga, step: Step, backend: Backend, target: TargetRef) -> bool:
         """Returns whether the step's checks have run."""
         state = self.intend(saga, step.name, target, self._describe(step))
         attempt = new_id()
-        check_first = saga.spec.on_check_failure == "rollback" and bool(step.checks)
+        at_once = not isinstance(step.change, MigrationPart) or step.change.mode is Mode.TRANSACTION
+        check_first = saga.spec.on_check_failure == "rollback" and bool(step.checks) and at_once
 
         def sealed(plan: UndoPlan) -> None:
             if saga.spec.on_overlap == "refuse":
                 refuse_overlap(self.journal, saga, target, plan)
             if check_first:
-                results = self.checker.on_step(step.checks, step.target, backend.inspecting, plan.tables)
+                results = self.checker.on_step(step.checks, step.target, backend.inspecting, plan.slices)
                 self._record_checks(saga, step, "after", results, _Withdrawn)
             self.record_prepared(saga, step.name, attempt, self._secrets(step).plan(plan))
 
-        winner = backend.apply(step.change, saga.apply_key(state), attempt, sealed)
+        winner = backend.apply(_change_of(step), saga.apply_key(state), attempt, sealed)
         if winner == ABORTED:
             raise RollbackError(
                 Code.WRONG_STATE,
@@ -165,16 +214,21 @@ class StepRunner:
             raise kind(failure.code, failure.message, failure.fix)
 
     def _secrets(self, step: Step) -> Secrets:
-        return Secrets(dump(step.change), self.journal.hide)
+        return Secrets(dump(step.asked or step.change), self.journal.hide)
 
     def _describe(self, step: Step) -> dict[str, Any]:
-        change = self._secrets(step).data(dump(step.change))
+        change = self._secrets(step).data(dump(step.asked or step.change))
         return {
-            "kind": "backfill" if isinstance(step.change, Backfill) else "sql",
+            "kind": "migration" if step.asked else "backfill" if isinstance(step.change, Backfill) else "sql",
             "change": change,
             "digest": hashlib.sha256(json.dumps(change, sort_keys=True).encode()).hexdigest(),
             "checks": [check.name for check in step.checks],
         }
+
+
+def _change_of(step: Step) -> Change:
+    assert not isinstance(step.change, Migration)
+    return step.change
 
 
 def _require_same(saga: Saga, known: StepState, request: dict[str, Any], elsewhere: bool) -> None:

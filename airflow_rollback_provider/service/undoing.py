@@ -60,7 +60,9 @@ class Undoer:
                 if other.order > step.order and other.plan and other.target and other.target.id == step.target.id
                 for table in other.plan.written
             ),
-            later=tuple(table for other, table in later if not other.pruned and other.id not in ignoring),
+            later=tuple(
+                table for other, table in later if table.saved and not other.pruned and other.id not in ignoring
+            ),
             volatile=options.volatile,
         )
 
@@ -76,7 +78,7 @@ class Undoer:
                 self._undo_step(saga, name, options)
             saga = self.journal.load(saga.id)
             outcome = saga.steps[name].last_undo
-            if not blocker and not (outcome and outcome.lets_earlier_go(options.on_conflict)):
+            if not blocker and not (outcome and _lets_earlier_go(step, outcome, options)):
                 blocker = name
         return saga
 
@@ -97,13 +99,13 @@ class Undoer:
             outcomes |= {(saga.id, step.name): outcome for (saga, step), outcome in zip(items, found, strict=False)}
         results: list[Result] = []
         for saga in sagas:
-            blocked = any(result.would_be is not State.ROLLED_BACK for result in results)
+            blocked = any(not (result.would_be and result.would_be.undone) for result in results)
             reports = []
             for step in reversed(saga.live):
                 outcome = None if blocked else outcomes.get((saga.id, step.name))
                 status = "skipped" if outcome is None else "ran" if outcome.applied else "failed"
                 reports.append(StepReport(step.name, step.plan, outcome and replace(outcome, redo=None), status))
-                blocked = outcome is None or not outcome.lets_earlier_go(options.on_conflict)
+                blocked = outcome is None or not _lets_earlier_go(step, outcome, options)
             results.append(_foresee(saga, tuple(reversed(reports))))
         return results
 
@@ -126,7 +128,7 @@ class Undoer:
 
     def _try(self, saga: Saga, name: str, options: UndoOptions) -> UndoOutcome | None:
         plan = saga.steps[name].plan
-        if plan and not plan.rows:
+        if plan and plan.empty:
             if saga.steps[name].live:
                 record_undone(self.journal, saga, saga.steps[name], UndoOutcome(applied=True))
             return None
@@ -144,6 +146,11 @@ class Undoer:
                         record_undone(self.journal, saga, saga.steps[name], outcome)
                     return outcome
         return None
+
+
+def _lets_earlier_go(step: StepState, outcome: UndoOutcome, options: UndoOptions) -> bool:
+    """Earlier steps' rows were saved for the schema that a migration still hides."""
+    return outcome.lets_earlier_go("stop" if step.plan and step.plan.schema else options.on_conflict)
 
 
 def undo_problem(steps: Sequence[StepReport]) -> Problem | None:
@@ -164,7 +171,7 @@ def _foresee(saga: Saga, reports: tuple[StepReport, ...]) -> Result:
     if not reports:
         would_be = saga.state
     elif all(report.undo and report.undo.complete for report in reports):
-        would_be = State.ROLLED_BACK
+        would_be = State.COMPENSATED if saga.remains else State.ROLLED_BACK
     elif any(report.undo and report.undo.applied for report in reports):
         would_be = State.UNDO_INCOMPLETE
     else:

@@ -9,13 +9,13 @@ import duckdb
 
 from airflow_rollback_provider.backends.base import Capabilities
 from airflow_rollback_provider.backends.duckdb.session import DuckDBSession
-from airflow_rollback_provider.backends.rows.backend import RowBackend
+from airflow_rollback_provider.backends.transactional import TransactionalBackend
 from airflow_rollback_provider.core.changes import Limits
 from airflow_rollback_provider.core.errors import Code, RollbackError
 from airflow_rollback_provider.core.ports import Progress, Source
 
 
-class DuckDBBackend(RowBackend):
+class DuckDBBackend(TransactionalBackend):
     dialect = "duckdb"
     capabilities = Capabilities()
 

@@ -7,7 +7,7 @@ import threading
 import time
 import uuid
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, closing, contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import Any
@@ -76,6 +76,12 @@ class DuckDBSession(Session):
                     pass
             finally:
                 timer.cancel()
+
+    def restore_settings(self, settings: Mapping[str, str]) -> None:
+        self.execute(self.spell.set(settings))
+
+    def forget(self) -> None:
+        self.catalog.forget()
 
     def begin(self, tables: Sequence[Table] = (), emptied: Sequence[str] = (), *, fenced: bool = False) -> None:
         self.catalog.forget()

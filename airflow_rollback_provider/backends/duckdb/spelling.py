@@ -15,6 +15,7 @@ _DECIMAL = re.compile(r"DECIMAL\((\d+),(\d+)\)")
 
 class DuckDBSpelling(Spelling):
     dialect = "duckdb"
+    text_type = "VARCHAR"
     row_id_width = 1
     updates_in_place = True
 

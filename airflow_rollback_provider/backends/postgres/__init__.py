@@ -9,8 +9,9 @@ import psycopg
 from psycopg.conninfo import conninfo_to_dict
 
 from airflow_rollback_provider.backends.base import Capabilities
+from airflow_rollback_provider.backends.postgres.schema import PostgresSchema
 from airflow_rollback_provider.backends.postgres.session import PostgresSession
-from airflow_rollback_provider.backends.rows.backend import RowBackend
+from airflow_rollback_provider.backends.transactional import TransactionalBackend
 from airflow_rollback_provider.core.changes import Limits
 from airflow_rollback_provider.core.errors import Code, RollbackError
 from airflow_rollback_provider.core.ports import Progress, Source
@@ -19,12 +20,13 @@ CONNECT_TIMEOUT = "10"
 _SECRET = re.compile(r"password|secret|scram_\w+_key")
 
 
-class PostgresBackend(RowBackend):
+class PostgresBackend(TransactionalBackend):
     dialect = "postgres"
     capabilities = Capabilities(row_triggers=True, cascading_keys=True, concurrent_processes=True, roles=True)
 
     def __init__(self, source: Source, limits: Limits, progress: Progress) -> None:
-        self.session = PostgresSession(source, limits, progress)
+        self.session = session = PostgresSession(source, limits, progress)
+        self.schema = PostgresSchema(session)
 
     def instance(self) -> str:
         may_ask = self.session.value("SELECT has_function_privilege('pg_control_system()', 'EXECUTE')")

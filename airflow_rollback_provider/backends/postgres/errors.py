@@ -7,11 +7,11 @@ import re
 import psycopg
 
 from airflow_rollback_provider import sql
-from airflow_rollback_provider.backends.rows.session import Contention, Violation
+from airflow_rollback_provider.backends.rows.session import Contention, Depended, LockTimeout, Unconvertible, Violation
 from airflow_rollback_provider.core.errors import Code, RollbackError
 
 # In these classes the server's own first line names objects only. Its detail line is never used.
-_SAFE_CLASSES = {"08", "0A", "21", "23", "25", "27", "28", "2D", "3D", "3F", "42", "53", "54", "55", "57", "58"}
+_SAFE_CLASSES = {"08", "0A", "21", "23", "25", "27", "28", "2B", "2D", "3D", "3F", "42", "53", "54", "55", "57", "58"}
 _GRANT = "Grant the role that privilege, or connect as one that has it."
 _KNOWN = {
     "55P03": (Code.LOCKED, "Try again when the other transaction has ended, or raise lock_timeout."),
@@ -57,7 +57,12 @@ def translate(error: psycopg.Error, location: str) -> RollbackError:
     if state.startswith("23"):
         return Violation(Code.STATEMENT_FAILED, message, "Mend the data or the statement so that the constraint holds.")
     code, fix = _KNOWN.get(state, (Code.STATEMENT_FAILED, "Mend the statement or the data, and run it again."))
-    return RollbackError(code, message, fix)
+    if state == "2BP01" or (state == "0A000" and "depends on" in (diag.message_detail or "")):
+        # Here the detail names objects only.
+        dependents = "; ".join((diag.message_detail or "").splitlines()[:3])
+        return Depended(code, f"{message} {dependents}.", "Drop what depends on it first, or add CASCADE.")
+    raised = LockTimeout if state == "55P03" else Unconvertible if state.startswith("22") else RollbackError
+    return raised(code, message, fix)
 
 
 def catalog_written() -> RollbackError:

@@ -34,6 +34,22 @@ _OUR_LOCKS = (
 )
 
 
+def read_counts(session: PostgresSession) -> dict[int, tuple[int, int]]:
+    rows = session.query(f"SELECT * FROM ({WRITE_COUNTS}) x WHERE created + killed > 0")
+    return {oid: (created, killed) for oid, created, killed in rows}
+
+
+def refuse_foreign_writes(session: PostgresSession) -> None:
+    """They are in no count, and show only as a lock."""
+    for oid, _, kind, mode in session.query(_OUR_LOCKS):
+        if kind == "f" and mode not in {"AccessShareLock", "RowShareLock"}:
+            raise RollbackError(
+                Code.NOT_UNDOABLE,
+                f"The change may write to the foreign table {session.catalog.by_oid(oid).label}. Nothing was changed.",
+                "Run that part on the database that holds the rows.",
+            )
+
+
 @dataclass
 class _Watch:
     """`emptied` are the members that are truncated: their counts and row ids start afresh, so all their rows count."""
@@ -61,7 +77,7 @@ class PostgresRecorder(Recorder):
         self._watches = [self._start(scope) for scope in scopes]
         self._sequences = self._read_sequences()
         self._marks = 0
-        self._baseline = self._read_counts()
+        self._baseline = read_counts(self._session)
 
     def run(self, statement: Statement) -> None:
         if self._marks < MAX_MARKS:
@@ -76,14 +92,7 @@ class PostgresRecorder(Recorder):
         session.execute(self._spell.flush_deferred())
         session.restore_settings(self._settings)
         counts = self._counts()
-        for oid, _, kind, mode in session.query(_OUR_LOCKS):
-            if kind == "f" and mode not in {"AccessShareLock", "RowShareLock"}:
-                raise RollbackError(
-                    Code.NOT_UNDOABLE,
-                    f"The change may write to the foreign table {session.catalog.by_oid(oid).label}. "
-                    "Nothing was changed.",
-                    "Run that part on the database that holds the rows.",
-                )
+        refuse_foreign_writes(session)
         watched = {oid for watch in self._watches for oid in watch.members}
         if unwatched := counts.keys() - watched:
             raise Beyond(session.written_tables([session.catalog.by_oid(oid).sql for oid in unwatched]))
@@ -178,7 +187,7 @@ class PostgresRecorder(Recorder):
         emptied = {oid for oid, file, kind, _ in session.query(_OUR_LOCKS) if kind == "r" and files.get(oid) != file}
         if unexpected := [session.locate(session.catalog.by_oid(oid).sql) for oid in emptied - afresh]:
             raise Beyond([place.table for place in unexpected], unexpected)
-        now = self._read_counts()
+        now = read_counts(self._session)
         for oid in [*session.query(f"SELECT {_TRUNCATE_WRITES}")[0], *emptied]:
             self._baseline[oid] = now.get(oid, (0, 0))
 
@@ -188,17 +197,13 @@ class PostgresRecorder(Recorder):
 
     def _counts(self) -> dict[int, tuple[int, int]]:
         counts = {}
-        for oid, (created, killed) in self._read_counts().items():
+        for oid, (created, killed) in read_counts(self._session).items():
             before = self._baseline.get(oid, (0, 0))
             if (created, killed) != before:
                 if oid < FIRST_USER_OID:
                     raise catalog_written()
                 counts[oid] = (created - before[0], killed - before[1])
         return counts
-
-    def _read_counts(self) -> dict[int, tuple[int, int]]:
-        rows = self._session.query(f"SELECT * FROM ({WRITE_COUNTS}) x WHERE created + killed > 0")
-        return {oid: (created, killed) for oid, created, killed in rows}
 
     def _members(self, relation: str) -> set[int]:
         return {oid for (oid,) in self._session.query(members_of(f"CAST({self._spell.literal(relation)} AS regclass)"))}

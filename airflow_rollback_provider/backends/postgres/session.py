@@ -28,6 +28,7 @@ from airflow_rollback_provider.core.ports import Progress, Source
 from airflow_rollback_provider.core.tables import Column, Table
 
 LOCK_TIMEOUT = 30.0
+HURRIED_WAIT_MS = 1000
 OLDEST_VERSION = 130000
 _RECORDED = ("TimeZone", "DateStyle", "IntervalStyle", "bytea_output", "lc_monetary")
 # Fewer float digits would make different values look alike, and the SQL reader assumes standard strings.
@@ -44,6 +45,7 @@ class PostgresSession(Session):
     def __init__(self, source: Source, limits: Limits, progress: Progress) -> None:
         super().__init__(limits, progress)
         self._location = source.location
+        self._hurried = False
         self.catalog = Catalog(self.query)
         try:
             self.connection = source.connect()
@@ -64,14 +66,25 @@ class PostgresSession(Session):
     def run_users(self, sql: str) -> None:
         timeout = self.limits.statement_timeout
         if timeout:
-            self.execute(f"SET LOCAL statement_timeout = {max(int(timeout * 1000), 1)}")
-        self._send(sql)
-        if timeout:
-            self.execute(self.spell.set({"statement_timeout": self._own["statement_timeout"]}))
+            self.execute(f"SET statement_timeout = {max(int(timeout * 1000), 1)}")
+        try:
+            self._send(sql)
+        finally:
+            if timeout and self.connection.info.transaction_status is not TransactionStatus.INERROR:
+                self.execute(f"SET statement_timeout = {self.spell.literal(self._own['statement_timeout'])}")
 
     def restore_settings(self, settings: Mapping[str, str]) -> None:
-        """After the user's statements, which may have set any of them."""
         self.execute(self.spell.set({**settings, **self._own}))
+        if self._hurried:
+            self.hurry()
+
+    def hurry(self) -> None:
+        """Until the transaction ends, wait only briefly for a lock."""
+        self._hurried = True
+        self.execute(f"SET LOCAL lock_timeout = {min(int(self._own['lock_timeout']), HURRIED_WAIT_MS)}")
+
+    def forget(self) -> None:
+        self.catalog.forget()
 
     def begin(self, tables: Sequence[Table] = (), emptied: Sequence[str] = (), *, fenced: bool = False) -> None:
         """The locks come before the first query, which takes the snapshot.
@@ -102,6 +115,7 @@ class PostgresSession(Session):
             ) from None
 
     def rollback(self) -> None:
+        self._hurried = False
         self.catalog.forget()
         if self.connection.info.transaction_status is not TransactionStatus.IDLE:
             with suppress(RollbackError):
@@ -114,6 +128,17 @@ class PostgresSession(Session):
             yield
         finally:
             self.execute(["ROLLBACK TO SAVEPOINT _rb_aside", "RELEASE SAVEPOINT _rb_aside"])
+
+    @contextmanager
+    def tentatively(self) -> Iterator[None]:
+        self.execute("SAVEPOINT _rb_try")
+        try:
+            yield
+        except BaseException:
+            self.execute("ROLLBACK TO SAVEPOINT _rb_try")
+            raise
+        finally:
+            self.execute("RELEASE SAVEPOINT _rb_try")
 
     def holding(self, slices: Sequence[tuple[Table, str | None]]) -> AbstractContextManager[None]:
         return store.holding(self, slices)
@@ -157,27 +182,26 @@ class PostgresSession(Session):
         return PostgresRecorder(self, scopes)
 
     def require_watchable(self, table: Table) -> None:
-        ((hidden, ruled),) = self.query(
-            f"SELECT row_security_active(CAST({table.identity} AS oid)), "
-            f"EXISTS (SELECT 1 FROM pg_catalog.pg_rewrite WHERE ev_class IN ({members_of(str(table.identity))}))"
-        )
+        self.require_all_rows(table)
+        if self.value(f"SELECT 1 FROM pg_catalog.pg_rewrite WHERE ev_class IN ({members_of(str(table.identity))})"):
+            raise RollbackError(
+                Code.NOT_UNDOABLE,
+                f"{table.label} has a rule, which would rewrite the statements of an undo.",
+                "Replace the rule with a trigger.",
+            )
+
+    def require_all_rows(self, table: Table) -> None:
         if not self.may(table, "SELECT"):
             raise RollbackError(
                 Code.NO_PRIVILEGE,
                 f"This role may not read {table.label}, so what is written there could not be saved.",
                 f"GRANT SELECT ON {table.label} to the role.",
             )
-        if hidden:
+        if self.value(f"SELECT row_security_active(CAST({table.identity} AS oid))"):
             raise RollbackError(
                 Code.NOT_UNDOABLE,
                 f"Row security hides rows of {table.label} from this role, so an undo could not see every conflict.",
                 "Connect as the table's owner, or as a role with BYPASSRLS.",
-            )
-        if ruled:
-            raise RollbackError(
-                Code.NOT_UNDOABLE,
-                f"{table.label} has a rule, which would rewrite the statements of an undo.",
-                "Replace the rule with a trigger.",
             )
 
     def may(self, table: Table, privilege: str, columns: Sequence[str] = ()) -> bool:

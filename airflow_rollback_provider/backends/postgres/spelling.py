@@ -27,6 +27,7 @@ def _bare(kind: str) -> str:
 
 class PostgresSpelling(Spelling):
     dialect = "postgres"
+    text_type = "text"
     row_id_width = 2
     updates_in_place = False
     overriding = "OVERRIDING SYSTEM VALUE"
@@ -140,8 +141,13 @@ class PostgresSpelling(Spelling):
     def unexplained_writes(self, name: str, expected: Mapping[Table, str | None]) -> str | None:
         anything = "SELECT CAST(NULL AS bigint) AS created, CAST(NULL AS bigint) AS killed"
         allowed = " UNION ALL ".join(
-            f"SELECT CAST({self.literal(table.sql)} AS regclass) AS root, x.* FROM ({query or anything}) x"
+            f"SELECT CAST({self.literal(table.sql)} AS regclass) AS rel, x.* FROM ({query or anything}) x"
             for table, query in expected.items()
+        )
+        allowed = (
+            "SELECT coalesce(pg_partition_root(rel), rel) AS root, "
+            "CASE WHEN count(created) = count(*) THEN sum(created) END AS created, "
+            f"CASE WHEN count(killed) = count(*) THEN sum(killed) END AS killed FROM ({allowed}) x GROUP BY 1"
         )
         written = (
             "SELECT coalesce(pg_partition_root(rel), rel) AS root, sum(created) AS created, sum(killed) AS killed "

@@ -17,6 +17,7 @@ from airflow_rollback_provider.core.tables import Table
 
 LEASES = quote(STORE, "lease")
 SLICE_TIMEOUT = 600.0
+POLL = 0.1
 _MUTEX = f"SELECT pg_advisory_xact_lock({0x726F6C6C6261636B})"
 _SCHEMA = f"SELECT oid FROM pg_catalog.pg_namespace WHERE nspname = '{STORE}'"
 
@@ -99,40 +100,31 @@ def holding(session: Session, slices: Sequence[tuple[Table, str | None]]) -> Ite
     deadline = time.monotonic() + timeout
     try:
         while blocker := _take(session, token, slices):
-            other, table = blocker
-            session.progress(f"Waiting for another saga that is writing the same slice of {table.label}")
-            _wait(session, other, table, deadline, timeout)
+            if time.monotonic() >= deadline:
+                raise RollbackError(
+                    Code.LOCKED,
+                    f"Another saga was still writing the same slice of {blocker.label} after {timeout:g} s.",
+                    "Try again when it has ended, or raise lock_timeout.",
+                )
+            session.progress(f"Waiting for another saga that is writing the same slice of {blocker.label}")
+            # Not in a query: an index being built concurrently waits for every open snapshot.
+            time.sleep(POLL)
         yield
     finally:
         with suppress(RollbackError):
             session.execute([f"DELETE FROM {LEASES} WHERE token = {token}", f"SELECT pg_advisory_unlock({token})"])
 
 
-def _take(session: Session, token: int, slices: Sequence[tuple[Table, str | None]]) -> tuple[int, Table] | None:
+def _take(session: Session, token: int, slices: Sequence[tuple[Table, str | None]]) -> Table | None:
     with session.transaction(fenced=True):
         session.execute(["SET LOCAL lock_timeout = '30s'", "SET LOCAL synchronous_commit = off", _MUTEX])
         session.execute(f"DELETE FROM {LEASES} WHERE pg_try_advisory_xact_lock_shared(token)")
-        for other, relation, theirs in session.query(f"SELECT token, relation, slice FROM {LEASES}"):
+        for relation, theirs in session.query(f"SELECT relation, slice FROM {LEASES}"):
             for table, ours in slices:
                 if table.identity == relation and not sql.disjoint(ours, theirs, session.dialect):
-                    return other, table
+                    return table
         session.execute(f"SELECT pg_advisory_lock({token})")
         for table, ours in slices:
             session.execute(f"INSERT INTO {LEASES} VALUES ({token}, {table.identity}, {session.spell.literal(ours)})")
         session.commit()
     return None
-
-
-def _wait(session: Session, other: int, table: Table, deadline: float, timeout: float) -> None:
-    try:
-        with session.transaction(fenced=True):
-            session.execute(f"SET LOCAL lock_timeout = {max(int((deadline - time.monotonic()) * 1000), 1)}")
-            session.execute(["SET LOCAL statement_timeout = 0", f"SELECT pg_advisory_xact_lock_shared({other})"])
-    except RollbackError as error:
-        if error.code is not Code.LOCKED:
-            raise
-        raise RollbackError(
-            Code.LOCKED,
-            f"Another saga was still writing the same slice of {table.label} after {timeout:g} s.",
-            "Try again when it has ended, or raise lock_timeout.",
-        ) from None

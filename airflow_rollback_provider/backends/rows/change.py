@@ -84,13 +84,7 @@ class Change:
             began=began,
             sequences=recorder.sequences(),
         )
-        limit = session.limits.max_rows
-        if limit is not None and plan.rows > limit:
-            raise RollbackError(
-                Code.TOO_MANY_ROWS,
-                f"The change writes {plan.rows:,} rows, and max_rows is {limit:,}. Nothing was changed.",
-                "Narrow the change, or raise max_rows.",
-            )
+        require_within_limit(session, plan)
         for change, table in zip(changes, tables, strict=True):
             session.require_undoable(change, table)
             session.require_unraced(change.scope.table, change.gone)
@@ -129,6 +123,16 @@ class Change:
         plan = save(session, table, plan, gone, new)
         _require_privileges(session, table, plan)
         return plan
+
+
+def require_within_limit(session: Session, plan: UndoPlan) -> None:
+    limit = session.limits.max_rows
+    if limit is not None and plan.rows > limit:
+        raise RollbackError(
+            Code.TOO_MANY_ROWS,
+            f"The change writes {plan.rows:,} rows, and max_rows is {limit:,}. Nothing was changed.",
+            "Narrow the change, or raise max_rows.",
+        )
 
 
 def _outline(scope: Scope, where: str | None) -> TablePlan:

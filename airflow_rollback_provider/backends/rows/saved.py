@@ -38,7 +38,7 @@ def usable_key(session: Session, table: Table, wanted: Sequence[str], gone: str,
     for key in (tuple(wanted), table.key, *uniques):
         if not key or not all(session.can_be_key(table, table.column(name)) for name in key):
             continue
-        if set(key) == set(table.key) or _tells_apart(session, table, positions(table, key), gone, new):
+        if set(key) == set(table.key) or tells_apart(session, table, positions(table, key), gone, new):
             return key
     return ()
 
@@ -164,7 +164,7 @@ def _take_census(session: Session, table: Table, plan: TablePlan) -> TablePlan:
     return plan
 
 
-def _tells_apart(session: Session, table: Table, key: list[int], gone: str, new: str) -> bool:
+def tells_apart(session: Session, table: Table, key: list[int], gone: str, new: str) -> bool:
     names = commas(f"c{i}" for i in key)
     missing = any_of(f"c{i} IS NULL" for i in key)
     for rows in (gone, new):

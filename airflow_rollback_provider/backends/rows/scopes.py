@@ -97,7 +97,7 @@ class Scopes:
         if not isinstance(piece, Slice):
             raise RollbackError(Code.BAD_ARGUMENT, f"{piece!r} is not a slice.", "Give writes=[Slice(table, where)].")
         place = self._session.locate(piece.table)
-        table = self._vet(place.table)
+        table = vet(self._session, place.table)
         where = _both(place.where, bound_condition(self._session, piece, parameters))
         self._session.query(f"SELECT 1 FROM {self._session.spell.scan(table, where)} x LIMIT 0")
         key = tuple(table.column(name).name for name in column_names(piece.key))
@@ -113,7 +113,7 @@ class Scopes:
         self._by_label[table.label] = Scope(table, where, key, volatile, declared=True, replaced=first)
 
     def _follow(self, writes: list[tuple[Located, sql.Write, bool]]) -> None:
-        table = self._vet(writes[0][0].table)
+        table = vet(self._session, writes[0][0].table)
         if self._fenced and table.label not in self._by_label:
             raise outside_slice(table, None)
         if not self._fenced:
@@ -124,24 +124,25 @@ class Scopes:
         scope.emptied = tuple(dict.fromkeys(place.relation for place, _, empties in writes if empties))
 
     def _watch_whole(self, table: Table) -> None:
-        scope = self._by_label.setdefault(table.label, Scope(self._vet(table), direct=False))
+        scope = self._by_label.setdefault(table.label, Scope(vet(self._session, table), direct=False))
         scope.whole = True
 
-    def _vet(self, table: Table) -> Table:
-        if table.is_view:
-            raise RollbackError(Code.NO_TABLE, f"{table.label} is not a table.", "Name the table that holds the rows.")
-        if table.schema == STORE:
-            raise RollbackError(
-                Code.NOT_UNDOABLE, f"{table.label} is part of the undo's own records.", "Use `prune` to drop those."
-            )
-        if not 0 < len(table.stored) <= MAX_COLUMNS:
-            raise RollbackError(
-                Code.PAST_LIMIT,
-                f"{table.label} has {len(table.stored)} stored columns; rows of 1 to {MAX_COLUMNS} can be saved.",
-                "Change this table outside a saga.",
-            )
-        self._session.require_watchable(table)
-        return table
+
+def vet(session: Session, table: Table) -> Table:
+    if table.is_view:
+        raise RollbackError(Code.NO_TABLE, f"{table.label} is not a table.", "Name the table that holds the rows.")
+    if table.schema == STORE:
+        raise RollbackError(
+            Code.NOT_UNDOABLE, f"{table.label} is part of the undo's own records.", "Use `prune` to drop those."
+        )
+    if not 0 < len(table.stored) <= MAX_COLUMNS:
+        raise RollbackError(
+            Code.PAST_LIMIT,
+            f"{table.label} has {len(table.stored)} stored columns; rows of 1 to {MAX_COLUMNS} can be saved.",
+            "Change this table outside a saga.",
+        )
+    session.require_watchable(table)
+    return table
 
 
 def _hint(table: Table, write: sql.Write) -> str | None:

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import secrets
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
 from itertools import count
 from pathlib import Path
@@ -35,12 +35,28 @@ class Violation(RollbackError):
     """A constraint refused a write."""
 
 
+class LockTimeout(RollbackError):
+    """The wait for one of the engine's own locks ran out."""
+
+
+class Depended(RollbackError):
+    """An object cannot be dropped or altered, because another depends on it."""
+
+
+class Unconvertible(RollbackError):
+    """A value does not fit a type."""
+
+
 class Beyond(Exception):
     """Rows were written that were not being watched. `emptied` are relations that were truncated."""
 
     def __init__(self, tables: Sequence[Table], emptied: Sequence[Located] = ()) -> None:
         self.tables = tables
         self.emptied = emptied
+
+    @property
+    def labels(self) -> list[str]:
+        return [table.label for table in self.tables]
 
 
 class Located(NamedTuple):
@@ -144,6 +160,18 @@ class Session(ABC):
         """Run exactly one statement."""
 
     @abstractmethod
+    def run_users(self, sql: str) -> None:
+        """Run one of the user's statements, under its time limit."""
+
+    @abstractmethod
+    def restore_settings(self, settings: Mapping[str, str]) -> None:
+        """After the user's statements, which may have set any of them."""
+
+    @abstractmethod
+    def forget(self) -> None:
+        """The catalog has changed."""
+
+    @abstractmethod
     def begin(self, tables: Sequence[Table] = (), emptied: Sequence[str] = (), *, fenced: bool = False) -> None:
         """Begin a transaction in which only our own writes to the tables are seen. `fenced` keeps other writers out."""
 
@@ -216,6 +244,13 @@ class Session(ABC):
 
     def require_watchable(self, table: Table) -> None:
         """Raise unless every write to the table can be seen."""
+
+    def require_all_rows(self, table: Table) -> None:
+        """Raise if some of its rows are hidden from this role."""
+
+    def tentatively(self) -> AbstractContextManager[None]:
+        """Work in the open transaction that is discarded if it raises, where the engine can."""
+        return nullcontext()
 
     def may(self, table: Table, privilege: str, columns: Sequence[str] = ()) -> bool:
         return True

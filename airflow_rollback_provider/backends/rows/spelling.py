@@ -6,6 +6,7 @@ user's can collide with one of ours. `r0` and `r1` say where a row is, for as lo
 
 from __future__ import annotations
 
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
 from typing import ClassVar, NamedTuple
@@ -21,6 +22,9 @@ RANGE_BOUNDS = 3
 CLOCK_SLACK = 60
 ZONE_STEP = 900
 WIDEST_ZONE = 14 * 3600
+_CONSTANT = re.compile(
+    r"""(CAST\()?(\(?-?[\d.]+\)?|true|false|'([^']|'')*'|ARRAY\[\])((::| AS )[\w ."]+(\([\d, ]+\))?(\[\])?)?\)?""", re.I
+)
 
 
 class Cell(NamedTuple):
@@ -50,6 +54,12 @@ def commas(items: Iterable[str]) -> str:
     return ", ".join(items)
 
 
+def constant_default(column: Column) -> str:
+    """Its default if that is a literal, else NULL."""
+    constant = column.default is not None and _CONSTANT.fullmatch(column.default)
+    return f"CAST({column.default if constant else 'NULL'} AS {column.type})"
+
+
 def within_clock(column: Column, seconds: str, since: float, now: str, *, zoned: bool) -> str:
     """A value with no time zone may have been read off the clock of any zone, and a date at any time of its day."""
     first, last = since - CLOCK_SLACK, f"{now} + {CLOCK_SLACK}"
@@ -63,6 +73,7 @@ def within_clock(column: Column, seconds: str, since: float, now: str, *, zoned:
 
 class Spelling(ABC):
     dialect: ClassVar[str]
+    text_type: ClassVar[str]
     row_id_width: ClassVar[int]
     updates_in_place: ClassVar[bool]
     """An updated row may keep its row id."""

@@ -2,22 +2,17 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
 from airflow_rollback_provider.backends.rows.rules import Rules
 from airflow_rollback_provider.backends.rows.saved import positions, saved_rows
 from airflow_rollback_provider.backends.rows.session import Session
-from airflow_rollback_provider.backends.rows.spelling import Spelling, cells
+from airflow_rollback_provider.backends.rows.spelling import Spelling, cells, constant_default
 from airflow_rollback_provider.core.errors import Code, RollbackError
 from airflow_rollback_provider.core.names import quote
 from airflow_rollback_provider.core.plans import TablePlan
 from airflow_rollback_provider.core.tables import Column, Table
-
-_CONSTANT = re.compile(
-    r"""(CAST\()?(\(?-?[\d.]+\)?|true|false|'([^']|'')*')((::| AS )[\w ."]+(\([\d, ]+\))?(\[\])?)?\)?""", re.I
-)
 
 
 @dataclass(eq=False)
@@ -94,9 +89,7 @@ class Subject:
 
     def untouched_value(self, i: int) -> str:
         """What a column added since holds in a row where nobody has written it."""
-        column = self.table.stored[i]
-        constant = column.default is not None and _CONSTANT.fullmatch(column.default)
-        return f"CAST({column.default if constant else 'NULL'} AS {column.type})"
+        return constant_default(self.table.stored[i])
 
 
 def find_table(session: Session, plan: TablePlan) -> Table:
@@ -121,13 +114,18 @@ def map_subject(session: Session, plan: TablePlan, since: float, volatile: Seque
     table = find_table(session, plan)
     by_identity = plan.identity is not None and table.identity == plan.identity
     now = {column.identity if by_identity else column.name: column for column in table.columns}
+    if by_identity:
+        # A column that a migration dropped, and its undo brought back, has a new identity under its old name.
+        claimed = {old.identity for old in plan.columns}
+        back = {(column.name, column.type): column for column in table.columns if column.identity not in claimed}
+        now = {old.identity: back[old.name, old.type] for old in plan.columns if (old.name, old.type) in back} | now
     pairs = [(i, old, now.get(old.identity if by_identity else old.name)) for i, old in enumerate(plan.columns)]
     kept = [(i, old, new) for i, old, new in pairs if new is not None]
     dropped = [old.name for _, old, new in pairs if new is None]
     mapped = [new for _, _, new in kept]
     added = [column for column in table.stored if column not in mapped]
     _require_mappable(session.spell, plan, kept, dropped, added)
-    if not by_identity and mapped != [column for column in table.stored if column in mapped]:
+    if table.identity is None and mapped != [column for column in table.stored if column in mapped]:
         raise _drift(plan, "its columns have changed places or names", "Put them back, and undo again.")
     notes = [f"{plan.label}: column {name} was dropped since, and its saved values are not used." for name in dropped]
     notes += [f"{plan.label}: column {old.name} is now {new.name}." for _, old, new in kept if old.name != new.name]

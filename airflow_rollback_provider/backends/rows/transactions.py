@@ -40,16 +40,22 @@ class UndoTransactions:
 
         return persist(session, work, self._widen)
 
-    def rehearse(self, requests: Sequence[UndoRequest]) -> list[UndoOutcome]:
+    def rehearse(
+        self, requests: Sequence[UndoRequest], migration: Callable[[UndoRequest], UndoOutcome]
+    ) -> list[UndoOutcome]:
+        """`migration` undoes one in the open transaction."""
         session = self._session
 
         def work(fenced: bool) -> list[UndoOutcome]:
             found = [session.find(plan.sql) for request in requests for plan in request.plan.written]
             tables = [table for table in found if table and not table.is_view]
+            watched = [table for known in self._watched.values() if (table := session.find(known.sql))]
             outcomes: list[UndoOutcome] = []
-            with session.transaction([*tables, *self._watched.values()], fenced=fenced):
+            with session.transaction([*tables, *watched], fenced=fenced):
                 for request in requests:
-                    outcomes.append(self._rehearse(request, requests, outcomes))
+                    outcomes.append(
+                        migration(request) if request.plan.schema else self._rehearse(request, requests, outcomes)
+                    )
                     if not outcomes[-1].lets_earlier_go(request.on_conflict) or self._violations > 1:
                         break
             return outcomes
@@ -106,7 +112,8 @@ class UndoTransactions:
         return outcome
 
     def _run(self, request: UndoRequest, rehearsed: Sequence[UndoRequest] = ()) -> tuple[Undo, UndoOutcome]:
-        undo = Undo(self._session, request, list(self._watched.values()))
+        watched = [table for known in self._watched.values() if (table := self._session.find(known.sql))]
+        undo = Undo(self._session, request, watched)
         undo.verify_saved_rows()
         outcome = undo.judge()
         earlier = {table.label for other in rehearsed for table in other.plan.written}

@@ -77,7 +77,7 @@ class Undo:
             outcome = replace(outcome, notes=(*outcome.notes, note))
         writes = any(table.removed or table.reverted or table.restored for table in outcome.tables)
         if outcome.conflicts and not (mode == "skip" and writes):
-            return replace(outcome, applied=False, problem=_conflict(outcome, mode))
+            return replace(outcome, applied=False, problem=conflict_problem(outcome, mode))
         return outcome
 
     def write(self) -> None:
@@ -191,7 +191,7 @@ def _damaged(plan: TablePlan, what: str) -> RollbackError:
     )
 
 
-def _conflict(outcome: UndoOutcome, mode: str) -> Problem:
+def conflict_problem(outcome: UndoOutcome, mode: str) -> Problem:
     found = [
         f"{count:,} in {table.label}, where {REASONS[Reason(reason)]}"
         for table in outcome.tables
@@ -200,6 +200,7 @@ def _conflict(outcome: UndoOutcome, mode: str) -> Problem:
     fix = {
         "stop": "Look at the rows with --dry-run --sample. Then settle them, or undo with "
         "--on-conflict skip or overwrite.",
+        "schema": "Settle those rows, or undo with --on-conflict overwrite, which saves their values first.",
         "skip": "Settle the rows, undo with --on-conflict overwrite, or accept the result with `keep`.",
         "overwrite": "Overwriting never removes other writers' further rows or breaks a constraint. "
         "Settle these by hand.",

@@ -147,6 +147,7 @@ def _keyed(subject: Subject) -> str:
     old = {i: subject.same(i, "n.c", "d.b") for i in mapped}
     excused = {i: subject.excused(i, f"n.c{i}") for i in mapped}
     edited = subject.written
+    needed = [i for i in edited if table.stored[i].name not in subject.plan.lost]
     repeated = "FALSE" if subject.key_is_enforced else "count(*) OVER (PARTITION BY d.rid) > 1"
     verdict = f"""CASE WHEN {repeated} THEN '{Reason.KEY_REPEATED}'
         WHEN d.op = 'i' THEN CASE WHEN n.r0 IS NULL THEN 'done'
@@ -156,7 +157,7 @@ def _keyed(subject: Subject) -> str:
             WHEN {all_of(f"({old[i]} OR {excused[i]})" for i in mapped)} THEN 'done'
             ELSE '{Reason.KEY_TAKEN}' END
         WHEN n.r0 IS NULL THEN CASE
-            WHEN {any_of(f"({changed[i]} AND NOT {subject.excused(i, f'd.a{i}')})" for i in edited)}
+            WHEN {any_of(f"({changed[i]} AND NOT {subject.excused(i, f'd.a{i}')})" for i in needed)}
             THEN '{Reason.DELETED}' ELSE 'done' END
         WHEN {any_of(f"({changed[i]} AND NOT ({ours[i]} OR {old[i]} OR {excused[i]}))" for i in edited)}
             THEN '{Reason.EDITED}'

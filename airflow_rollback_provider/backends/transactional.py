@@ -1,12 +1,17 @@
-"""A back end for any engine that supplies a `Session`."""
+"""A back end for any engine that supplies a `Session` and a `SchemaEngine`."""
 
 from __future__ import annotations
 
+import secrets
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 
-from airflow_rollback_provider.backends.base import ABORTED, Backend, Finding, UndoRequest
+from airflow_rollback_provider.backends.base import ABORTED, Backend, Finding, Tried, UndoRequest
+from airflow_rollback_provider.backends.migrations.engine import SchemaEngine
+from airflow_rollback_provider.backends.migrations.migrating import Migrator
+from airflow_rollback_provider.backends.migrations.recording import find_all
+from airflow_rollback_provider.backends.migrations.undoing import MigrationUndo
 from airflow_rollback_provider.backends.rows.attempts import persist
 from airflow_rollback_provider.backends.rows.change import Change
 from airflow_rollback_provider.backends.rows.markers import commit_with_marker, read_marker
@@ -21,11 +26,13 @@ from airflow_rollback_provider.backends.rows.undo import Undo
 from airflow_rollback_provider.core.changes import Backfill, Slice, SqlChange
 from airflow_rollback_provider.core.checks import Reader
 from airflow_rollback_provider.core.errors import Code, RollbackError
-from airflow_rollback_provider.core.plans import SampleRow, TablePlan, UndoOutcome, UndoPlan
+from airflow_rollback_provider.core.migrations import MigrationPart
+from airflow_rollback_provider.core.plans import SampleRow, TablePlan, UndoOutcome, UndoPlan, whole_table
 
 
-class RowBackend(Backend):
+class TransactionalBackend(Backend):
     session: Session
+    schema: SchemaEngine
     _surveyed: tuple[SqlChange | Backfill, Change] | None = None
 
     def close(self) -> None:
@@ -55,20 +62,47 @@ class RowBackend(Backend):
         with self.session.aside():
             yield self.session
 
-    def survey(self, change: SqlChange | Backfill) -> tuple[TablePlan, ...]:
+    def survey(self, change: SqlChange | Backfill | MigrationPart) -> tuple[TablePlan, ...]:
         self.session.require_store()
+        if isinstance(change, MigrationPart):
+            names = [name for statement in change.statements for name in (*statement.alters, *statement.rewrites)]
+            return tuple(whole_table(table.sql) for table in find_all(self.schema, names))
         return self._change(change).slices()
 
     def apply(
-        self, change: SqlChange | Backfill, key: str | None, attempt: str, sealed: Callable[[UndoPlan], None]
+        self,
+        change: SqlChange | Backfill | MigrationPart,
+        key: str | None,
+        attempt: str,
+        sealed: Callable[[UndoPlan], None],
     ) -> str:
-        return self._change(change).apply(key, attempt, sealed)
+        runner = Migrator(self.schema, change) if isinstance(change, MigrationPart) else self._change(change)
+        return runner.apply(key, attempt, sealed)
+
+    def finish(self, part: MigrationPart, plan: UndoPlan, undo_key: str) -> None:
+        Migrator(self.schema, part).finish(plan, undo_key)
+
+    def try_out(self, parts: Sequence[MigrationPart], then: Callable[[UndoPlan], None]) -> list[Tried]:
+        tried: list[Tried] = []
+        with self.schema.transaction():
+            self.session.create_store()
+            for number, part in enumerate(parts, 1):
+                self.session.progress(f"Rehearsing {number} of {len(parts)}")
+                try:
+                    tried.append(Migrator(self.schema, part).within(f"trial{secrets.token_hex(6)}"))
+                except RollbackError as error:
+                    return [*tried, Tried(error=error.problem)]
+            if tried and tried[-1].plan:
+                then(tried[-1].plan)
+        return tried
 
     def undo(self, request: UndoRequest, sealed: Callable[[UndoOutcome], None]) -> UndoOutcome | None:
+        if request.plan.schema:
+            return MigrationUndo(self.schema, request).commit(sealed)
         return UndoTransactions(self.session).undo(request, sealed)
 
     def rehearse(self, requests: Sequence[UndoRequest]) -> list[UndoOutcome]:
-        return UndoTransactions(self.session).rehearse(requests)
+        return UndoTransactions(self.session).rehearse(requests, self._rehearse_migration)
 
     def marker(self, key: str) -> str | None:
         return read_marker(self.session, key)
@@ -84,9 +118,17 @@ class RowBackend(Backend):
         return persist(self.session, mark)
 
     def script(self, requests: Sequence[UndoRequest]) -> str:
+        if any(request.plan.schema for request in requests):
+            raise RollbackError(
+                Code.NOT_UNDOABLE,
+                "The undo of a migration is not written out as a script, which could not confirm the schema.",
+                "Use `airflow-rollback undo`. `airflow-rollback show` lists the statements that it runs.",
+            )
         return write_script(self.session, requests, str(self.identity()))
 
     def sample(self, request: UndoRequest, limit: int, merged_only: bool) -> dict[str, list[SampleRow]]:
+        if request.plan.schema:
+            return {}
         with self.session.transaction():
             undo = Undo(self.session, replace(request, unresolved=()))
             undo.judge()
@@ -97,6 +139,7 @@ class RowBackend(Backend):
 
     def discard(self, plans: Sequence[UndoPlan]) -> None:
         names = [name for plan in plans for table in plan.written for name in (table.saved or "", census_name(table))]
+        names += [new.saved for plan in plans if plan.schema for new in plan.schema.inverse.doomed if new.saved]
 
         def drop(_: bool) -> None:
             with self.session.transaction():
@@ -111,6 +154,13 @@ class RowBackend(Backend):
             _finding("saved rows", self._try_store),
             *(_finding(f"table {name}", lambda name=name: self._try_table(name)) for name in tables),  # type: ignore[misc]
         ]
+
+    def _rehearse_migration(self, request: UndoRequest) -> UndoOutcome:
+        try:
+            self.schema.hurry()
+            return MigrationUndo(self.schema, request).within()
+        except RollbackError as error:
+            return UndoOutcome(applied=False, problem=error.problem)
 
     def _change(self, change: SqlChange | Backfill) -> Change:
         if self._surveyed is None or self._surveyed[0] is not change:

@@ -1,0 +1,39 @@
+"""Sets sequences after an undo. None is ever moved back, since rows may have drawn on it meanwhile."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from airflow_rollback_provider.backends.postgres.schema.snapshot import Item, Snapshot
+from airflow_rollback_provider.backends.postgres.schema.statements import literal
+from airflow_rollback_provider.core.names import quote
+
+_COUNTABLE = ("smallint", "integer", "bigint")
+
+
+class Position(NamedTuple):
+    last: int
+    used: bool
+
+
+def make_transactional(name: str, cache: object) -> str:
+    """Any ALTER gives the sequence a new file, and a later `setval` is then rolled back along with that."""
+    return f"ALTER SEQUENCE {name} CACHE {cache}"
+
+
+def reposition(snapshot: Snapshot, item: Item, position: Position, *, fresh: bool) -> Iterator[str]:
+    name, steps = snapshot.sql(item), item.props["steps"]
+    behind, furthest = (">", "min") if "INCREMENT BY -" in steps else ("<", "max")
+    setval = f"SELECT setval({literal(name)}, {position.last}, {literal(position.used)})"
+    if not fresh:
+        yield make_transactional(name, re.findall(r"CACHE (\d+)", steps)[0])
+        yield f"{setval} FROM {name} WHERE last_value {behind} {position.last} OR (last_value = {position.last} AND NOT is_called)"
+        return
+    yield setval
+    column = snapshot.items.get(item.props["owned_by"] or "")
+    if column and column.definition in _COUNTABLE:
+        # Rows added while it was gone got their numbers elsewhere. Any that it would hand out again are skipped.
+        rows = f"SELECT {furthest}({quote(column.name)}) AS n FROM {snapshot.sql(snapshot.parent(column))}"
+        yield f"SELECT setval({literal(name)}, n) FROM ({rows}) x WHERE {position.last} {behind}{'' if position.used else '='} n"

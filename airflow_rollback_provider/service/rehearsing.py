@@ -1,0 +1,52 @@
+"""Tries a series of migrations, and keeps nothing."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+from itertools import islice
+
+from airflow_rollback_provider import sql
+from airflow_rollback_provider.backends.base import Backend
+from airflow_rollback_provider.core.errors import Problem, RollbackError
+from airflow_rollback_provider.core.migrations import Migration, MigrationPart
+from airflow_rollback_provider.service.results import Rehearsal
+
+
+def rehearse_all(backend: Backend, migrations: Sequence[tuple[str, Migration]]) -> list[Rehearsal]:
+    read = [_read(name, migration, backend.dialect) for name, migration in migrations]
+    sound = next((i for i, (rehearsal, _) in enumerate(read) if rehearsal.error), len(read))
+    backend.survey(MigrationPart(()))
+    tried = iter(backend.try_out([part for _, parts in read[:sound] for part in parts], lambda _: None))
+    rehearsals: list[Rehearsal] = []
+    for rehearsal, parts in read:
+        if any(earlier.error for earlier in rehearsals):
+            rehearsals.append(replace(rehearsal, tried=False))
+            continue
+        own = list(islice(tried, len(parts)))
+        rehearsals.append(
+            replace(
+                rehearsal,
+                plans=tuple(one.plan for one in own if one.plan),
+                error=rehearsal.error or next((one.error for one in own if one.error), None),
+                given_error=rehearsal.given_error or next((one.given_error for one in own if one.given_error), None),
+            )
+        )
+    return rehearsals
+
+
+def _read(name: str, migration: Migration, dialect: str) -> tuple[Rehearsal, tuple[MigrationPart, ...]]:
+    rehearsal = Rehearsal(name)
+    try:
+        statements = sql.read_migration(migration.sql, migration.parameters, dialect) if not migration.program else ()
+        rehearsal = replace(rehearsal, statements=tuple(statement.said for statement in statements))
+        parts = sql.split_migration(replace(migration, undo_sql=None), dialect)
+    except RollbackError as error:
+        return replace(rehearsal, error=error.problem), ()
+    given_error: Problem | None = None
+    try:
+        if len(parts) == 1:
+            parts = sql.split_migration(migration, dialect)
+    except RollbackError as error:
+        given_error = error.problem
+    return replace(rehearsal, given_error=given_error), parts
