@@ -1,0 +1,78 @@
+"""Clearing and marking tasks never makes a run green that the ledger does not bear out."""
+
+from __future__ import annotations
+
+from airflow_rollback_provider import RollbackClient
+from tests.airflow_front.runs import Run, run_dag
+from tests.airflow_front.warehouse import BAD_DAY, ORIGINAL
+
+CHAIN = """
+    with SagaTaskGroup("s", owner="dana") as saga:
+        second = SqlChangeOperator(task_id="b", conn_id="warehouse", sql="UPDATE raw.late SET n = n + 1")
+        add("a", 1) >> second
+    saga >> EmptyOperator(task_id="down")
+"""
+MEND = "CREATE TABLE raw.late AS SELECT 0 AS n"
+HELD = """
+    with SagaTaskGroup("s", owner="dana") as saga:
+        add("a", 1) >> reload(checks=[NO_NULLS])
+    saga >> EmptyOperator(task_id="down")
+"""
+
+
+def test_after_a_rollback_only_clearing_the_whole_saga_runs_it_again(dags, warehouse):
+    run = run_dag(dags.write(CHAIN))
+    warehouse.run(MEND)
+
+    run.clear("s.b")
+    assert (run.state, run.saga.state, warehouse.run("SELECT n FROM raw.late")) == ("failed", "refused", [(0,)])
+    assert f"saga {run.sagas[1].id} has undone it" in run.saga.stop.cause.message
+
+    run.mark_success("s.b")
+    assert (run.state, run.tasks["down"], warehouse.amounts()) == ("failed", "upstream_failed", ORIGINAL)
+
+    run.clear("s.begin")
+    assert (run.state, run.saga.state, run.tasks["down"]) == ("success", "committed", "success")
+    assert (warehouse.amounts(), warehouse.run("SELECT n FROM raw.late")) == (ORIGINAL | {1: 11}, [(1,)])
+
+
+def test_a_committed_step_runs_again_only_with_its_downstream(dags, warehouse):
+    warehouse.run(MEND)
+    run = run_dag(dags.write(CHAIN))
+
+    run.clear("s.b", downstream=False)
+    assert (run.tasks["s.b"], [saga.state for saga in run.sagas]) == ("failed", ["committed"])
+    assert warehouse.run("SELECT n FROM raw.late") == [(1,)]
+
+    run.clear("s.b")
+    assert (run.state, [saga.state for saga in run.sagas]) == ("success", ["committed", "committed"])
+    assert (warehouse.amounts(), warehouse.run("SELECT n FROM raw.late")) == (ORIGINAL | {1: 11}, [(2,)])
+
+
+def test_clearing_a_held_step_checks_it_again_and_repeats_nothing(dags, warehouse):
+    run = run_dag(dags.write(HELD), BAD_DAY)
+    warehouse.run("UPDATE raw.orders SET amount = 1 WHERE amount IS NULL")
+
+    run.clear("s.reload", downstream=False)
+    assert (run.state, run.saga.state) == ("failed", "held")
+
+    run.clear("s.reload")
+    assert (run.state, [saga.state for saga in run.sagas]) == ("success", ["committed"])
+    assert warehouse.amounts() == {1: 11, 2: 20, 3: 30, 4: 40, 5: 50, 7: 1, 9: 1}
+
+
+def test_marking_does_not_pass_a_failed_check_but_keeping_does(dags, warehouse):
+    run = run_dag(dags.write(HELD), BAD_DAY)
+    run.mark_success("s.reload")
+    assert (run.state, run.saga.state, run.tasks["down"]) == ("failed", "held", "upstream_failed")
+
+    RollbackClient().keep(run.saga.id, "the amounts come later")
+    run.clear("s.commit")
+    assert (run.state, run.tasks["down"], warehouse.amounts()[7]) == ("success", "success", None)
+
+
+def test_a_step_that_was_marked_and_never_ran_does_not_commit(dags, warehouse):
+    dag = dags.write(CHAIN)
+    run = Run(dag, dag.test(mark_success_pattern=r"s\.b").run_id)
+    assert (run.state, run.saga.state, warehouse.amounts()) == ("failed", "rolled_back", ORIGINAL)
+    assert "marking does not pass it" in run.saga.stop.cause.message

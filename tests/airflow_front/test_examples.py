@@ -1,0 +1,89 @@
+"""Every example DAG, in real DAG runs."""
+
+from __future__ import annotations
+
+import re
+
+import pytest
+
+from airflow_rollback_provider import RollbackClient
+from tests.airflow_front.runs import EXAMPLES, ROOT, run_dag
+from tests.airflow_front.warehouse import BAD_DAY, DAY, ORIGINAL, RELOADED, SPOILED, both_engines
+
+EMBEDDED = re.compile(r"^<!-- example: (\S+) -->\s*(?:^```python\n(.*?)^```)?", re.MULTILINE | re.DOTALL)
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+@both_engines
+def test_reload_orders_commits_a_good_day_and_holds_a_bad_one(dags, warehouse, mailbox):
+    dag = dags.example("reload_orders")
+    good = run_dag(dag, DAY)
+    assert (good.state, good.saga.state, warehouse.amounts()) == ("success", "committed", RELOADED)
+    assert good.tasks == {
+        **{f"repair.{name}": "success" for name in ("begin", "approve", "reload", "commit", "settle")},
+        "repair.undo_reload": "skipped",
+    }
+    assert good.xcom("repair.reload") == {"saga_id": good.saga.id, "inserted": 1, "updated": 1, "deleted": 0}
+    assert mailbox.mails == []
+
+    bad = run_dag(dag, BAD_DAY)
+    assert (bad.state, bad.saga.state, warehouse.amounts()) == ("failed", "held", SPOILED | {4: 44, 6: 60})
+    assert (bad.tasks["repair.reload"], bad.tasks["repair.undo_reload"]) == ("failed", "skipped")
+    [mail] = mailbox.mails
+    assert mail.to == ["dana@example.com"]
+    assert "expect_column_values_to_not_be_null" in mail.text
+    assert "row-value" not in mail.text + "".join(mail.files.values())
+
+    assert RollbackClient().undo(bad.saga.id).state == "rolled_back"
+    assert warehouse.amounts() == RELOADED
+
+
+@both_engines
+def test_checked_backfill_publishes_only_what_committed(dags, warehouse, mailbox):
+    dag = dags.example("checked_backfill")
+    bad = run_dag(dag, BAD_DAY)
+    assert (bad.state, bad.saga.state, warehouse.amounts()) == ("failed", "rolled_back", ORIGINAL)
+    assert (bad.tasks["publish"], bad.asset_events()) == ("upstream_failed", [])
+    [mail] = mailbox.mails  # one, though settle, its callback and the DAG's callback all ran
+    assert mail.text.startswith("No bad data is live.")
+    assert "Blocked: publish, asset orders" in mail.text
+    assert "amounts are sound: expected no rows; observed 2 rows" in mail.text
+
+    good = run_dag(dag, DAY)
+    assert (good.state, good.tasks["publish"], warehouse.amounts()) == ("success", "success", RELOADED)
+    assert good.asset_events() == [("orders", "repair.commit")]
+
+
+@both_engines
+def test_cancel_orders_stands_or_falls_as_a_whole(dags, warehouse):
+    dag, before = dags.example("cancel_orders"), warehouse.dump()
+    emptied = run_dag(dag, None, day=BAD_DAY)
+    assert (emptied.state, emptied.saga.state, warehouse.dump()) == ("failed", "rolled_back", before)
+    assert (emptied.tasks["cancel.undo_recount"], emptied.tasks["cancel.undo_mark"]) == ("success", "success")
+    undone = [event.arguments["step"] for event in emptied.saga.events if event.action == "undo.applied"]
+    assert undone == ["cancel.recount", "cancel.mark"]
+
+    assert run_dag(dag, None, day=DAY).state == "success"
+    assert warehouse.run("SELECT id FROM raw.orders WHERE status = 'cancelled'") == [(5,)]
+    assert warehouse.run("SELECT amount FROM raw.daily_totals ORDER BY order_date") == [(60,), (40,), (150,)]
+
+
+def test_what_is_typed_into_the_form_stays_a_value(dags, warehouse):
+    typed = "it's {{ 7 * 7 }}' OR '1' = '1.sql"
+    warehouse.run(f"UPDATE raw.orders SET status = $${typed}$$ WHERE id = 4")
+    assert run_dag(dags.example("cancel_orders"), None, status=typed).state == "success"
+    assert warehouse.run("SELECT id FROM raw.orders WHERE status = 'cancelled'") == [(4,)]
+
+
+def test_every_example_is_run_here_and_shown_in_the_docs():
+    shown = {name for page in PAGES for name, _ in EMBEDDED.findall(page.read_text())}
+    for path in EXAMPLES.glob("*.py"):
+        assert f"example_dags/{path.name}" in shown
+        assert any(name.startswith(f"test_{path.stem}_") for name in globals())
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_the_docs_embed_the_examples_as_they_are(page):
+    for name, block in EMBEDDED.findall(page.read_text()):
+        source = (ROOT / name).read_text()
+        assert block == source[re.search("^(from|import) ", source, re.MULTILINE).start() :], name
