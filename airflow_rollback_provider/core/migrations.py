@@ -211,7 +211,7 @@ class MigrationStatement:
 
 @dataclass(frozen=True)
 class MigrationPart:
-    """Statements that commit together, as one step of the saga. Only a `TRANSACTION` part has more than one."""
+    """Statements that commit together, as one step of the saga. Earlier parts' settings are repeated first."""
 
     statements: tuple[MigrationStatement, ...]
     mode: Mode = Mode.TRANSACTION

@@ -42,7 +42,7 @@ def split_migration(migration: Migration, dialect: str) -> tuple[MigrationPart, 
         mode = group[0].mode if group else Mode.TRANSACTION
         parts.append(
             MigrationPart(
-                (*settings, *group) if mode is Mode.TRANSACTION else tuple(group),
+                (*settings, *group),
                 mode,
                 accepted_by=migration.accepted_by if mode is Mode.ACCEPTED else None,
                 rehearse_rows=migration.rehearse_rows,

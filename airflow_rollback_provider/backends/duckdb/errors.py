@@ -7,7 +7,7 @@ import re
 import duckdb
 
 from airflow_rollback_provider import sql
-from airflow_rollback_provider.backends.rows.session import Contention, Violation
+from airflow_rollback_provider.backends.rows.session import Contention, Depended, Unconvertible, Violation
 from airflow_rollback_provider.core.errors import Code, RollbackError
 
 _CONSTRAINTS = {
@@ -33,6 +33,8 @@ def translate(error: duckdb.Error) -> RollbackError:
             broken = next((name for word, name in _CONSTRAINTS.items() if word in str(error).lower()), "a constraint")
             says = f"DuckDB says that a row violates {broken}."
         return Violation(Code.STATEMENT_FAILED, says, "Mend the data or the statement so that the constraint holds.")
+    if isinstance(error, duckdb.DependencyException) or "is main key table of" in line:
+        return Depended(Code.STATEMENT_FAILED, says, "Drop what depends on it first.")
     if isinstance(error, duckdb.ParserException | duckdb.SyntaxException):
         return RollbackError(Code.BAD_SQL, says, "Mend the SQL.")
     if isinstance(error, duckdb.CatalogException) and re.search("(Table|Schema) with name.*does not exist", line):
@@ -56,7 +58,6 @@ def translate(error: duckdb.Error) -> RollbackError:
     if not isinstance(error, names_objects_only):
         kind = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", type(error).__name__.removesuffix("Exception")).lower()
         says = f"DuckDB raised an error ({kind}). Its text may quote a row, so it is not shown."
-        return RollbackError(
-            Code.STATEMENT_FAILED, says, "To see it, run the statement by hand between BEGIN and ROLLBACK."
-        )
+        raised = Unconvertible if isinstance(error, duckdb.ConversionException) else RollbackError
+        return raised(Code.STATEMENT_FAILED, says, "To see it, run the statement by hand between BEGIN and ROLLBACK.")
     return RollbackError(Code.STATEMENT_FAILED, says, "Mend the statement or the data, and run it again.")

@@ -35,10 +35,11 @@ class DuckDBRecorder(Recorder):
         self._watches = [self._start(scope) for scope in scopes]
 
     def run(self, statement: Statement) -> None:
+        self._session.require_dml(statement.text)
         self._session.run_users(statement.text)
 
     def finish(self) -> list[Changes]:
-        self._session.execute(self._session.spell.set(self._settings))
+        self._session.restore_settings(self._settings)
         if beyond := [watch.scope.table for watch in self._watches if watch.rest and self._rest(watch) != watch.rest]:
             raise Beyond(beyond)
         return [self._changes(watch) for watch in self._watches]

@@ -63,19 +63,22 @@ class DuckDBSession(Session):
     def run_users(self, sql: str) -> None:
         timer = threading.Timer(self.limits.statement_timeout or 0, self.connection.interrupt)
         with _translated():
-            statement = self._single(sql)
-            if statement.type.name not in _DML:
-                raise RollbackError(
-                    Code.NOT_UNDOABLE, f"A {statement.type.name} statement cannot be undone.", "Use DML."
-                )
             try:
                 if self.limits.statement_timeout:
                     timer.start()
-                result = self.connection.execute(statement)
-                while statement.type.name == "SELECT" and len(result.fetch_df_chunk()):
+                result = self.connection.execute(sql)
+                # A query runs only as far as it is read.
+                while result.description[0][0] not in ("Count", "Success") and len(result.fetch_df_chunk()):
                     pass
             finally:
                 timer.cancel()
+
+    def require_dml(self, sql: str) -> None:
+        """DuckDB's own parser must agree with ours."""
+        with _translated():
+            kind = self._single(sql).type.name
+        if kind not in _DML:
+            raise RollbackError(Code.NOT_UNDOABLE, f"A {kind} statement cannot be undone.", "Use DML.")
 
     def restore_settings(self, settings: Mapping[str, str]) -> None:
         self.execute(self.spell.set(settings))

@@ -134,4 +134,4 @@ class SchemaEngine(ABC):
 
     def run_outside(self, statement: MigrationStatement, plan: SchemaPlan) -> None:
         """Run a statement that no transaction can hold, so that running it again finishes it."""
-        self.session.execute(statement.text)
+        self.session.run_users(statement.text)

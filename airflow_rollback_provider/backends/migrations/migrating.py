@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from dataclasses import replace
@@ -69,6 +70,7 @@ class Migrator:
     def finish(self, plan: UndoPlan, undo_key: str) -> None:
         """The undo takes the same slice lock, so it comes wholly before this or wholly after."""
         assert plan.schema is not None
+        self._apply_settings()
         tables = find_all(self._engine, plan.schema.inverse.tables)
         with self._session.holding([(table, None) for table in tables]):
             if read_marker(self._session, undo_key):
@@ -95,6 +97,11 @@ class Migrator:
                     plan = MigrationUndo(self._engine, request).within(recorded=True).redo
         return tried
 
+    def _apply_settings(self) -> None:
+        """Outside a transaction, those that the earlier parts made for the session."""
+        for statement in self._part.statements[:-1]:
+            self._session.run_users(re.sub(r"(?i)^set\s+local\b", "SET", statement.text))
+
     def _apart(self, work: Callable[[], UndoPlan]) -> UndoPlan:
         """In a transaction that is rolled back."""
 
@@ -107,11 +114,12 @@ class Migrator:
     def _journal(self, attempt: str) -> UndoPlan:
         """The plan of a statement that runs after the commit, outside any transaction."""
         part = self._part
-        said = {"statements": tuple(statement.said for statement in part.statements)}
+        said = (part.statements[-1].said,)
         if part.mode is Mode.MAINTENANCE:
-            return UndoPlan((), schema=SchemaPlan(mode=part.mode.value, **said))  # type: ignore[arg-type]
+            return UndoPlan((), schema=SchemaPlan(said, mode=part.mode.value))
         if part.mode is Mode.BUILD_INDEX:
-            schema = replace(self._engine.index_plan(part.statements[-1]), **said)  # type: ignore[arg-type]
+            self._apply_settings()
+            schema = replace(self._engine.index_plan(part.statements[-1]), statements=said)
             return UndoPlan((), settings=self._session.settings(), schema=schema)
         plan = self._apart(lambda: self._proven(attempt, given=False))
         assert plan.schema is not None
