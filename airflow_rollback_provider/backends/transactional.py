@@ -118,17 +118,9 @@ class TransactionalBackend(Backend):
         return persist(self.session, mark)
 
     def script(self, requests: Sequence[UndoRequest]) -> str:
-        if any(request.plan.schema for request in requests):
-            raise RollbackError(
-                Code.NOT_UNDOABLE,
-                "The undo of a migration is not written out as a script, which could not confirm the schema.",
-                "Use `airflow-rollback undo`. `airflow-rollback show` lists the statements that it runs.",
-            )
         return write_script(self.session, requests, str(self.identity()))
 
     def sample(self, request: UndoRequest, limit: int, merged_only: bool) -> dict[str, list[SampleRow]]:
-        if request.plan.schema:
-            return {}
         with self.session.transaction():
             undo = Undo(self.session, replace(request, unresolved=()))
             undo.judge()

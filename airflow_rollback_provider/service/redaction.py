@@ -9,7 +9,7 @@ from typing import Any
 
 from airflow_rollback_provider import sql
 from airflow_rollback_provider.core.errors import Code, RollbackError
-from airflow_rollback_provider.core.plans import TablePlan, UndoPlan
+from airflow_rollback_provider.core.plans import TablePlan, UndoOutcome, UndoPlan
 
 _SECRET_NAME = re.compile(r"passw(or)?d|secret|token|api_?key|private_key|credential", re.I)
 _MASK = "***"
@@ -36,15 +36,28 @@ class Secrets:
         return self.text(data) if isinstance(data, str) else data
 
     def plan(self, plan: UndoPlan) -> UndoPlan:
-        if plan.schema:
-            inverse = plan.schema.inverse
-            if any(self.text(text) != text for text in (*inverse.prepare, *inverse.finish, *plan.schema.given)):
-                raise RollbackError(
-                    Code.NOT_UNDOABLE,
-                    "A definition that the undo would restore seems to hold a credential, which the ledger must not.",
-                    "Take the credential out of it first, or accept the statement by name to run it with no undo.",
-                )
+        if self._in_definitions(plan):
+            raise RollbackError(
+                Code.NOT_UNDOABLE,
+                "A definition that the undo would restore seems to hold a credential, which the ledger must not.",
+                "Take the credential out of it first, or accept the statement by name to run it with no undo.",
+            )
         return replace(plan, tables=tuple(map(self._table, plan.tables)))
+
+    def outcome(self, outcome: UndoOutcome) -> UndoOutcome:
+        """An undo is never refused for this. Its own undo keeps the saved rows, and loses its statements."""
+        redo = outcome.redo
+        if redo is None or redo.schema is None or not self._in_definitions(redo):
+            return outcome
+        inverse = replace(redo.schema.inverse, prepare=(), finish=())
+        note = "What it dropped seems to hold a credential, so it is not recorded and cannot be reapplied."
+        redo = replace(redo, schema=replace(redo.schema, inverse=inverse))
+        return replace(outcome, redo=redo, notes=(*outcome.notes, note))
+
+    def _in_definitions(self, plan: UndoPlan) -> bool:
+        schema = plan.schema
+        texts = (*schema.inverse.prepare, *schema.inverse.finish, *schema.given) if schema else ()
+        return any(self.text(text) != text for text in texts)
 
     def _table(self, table: TablePlan) -> TablePlan:
         """A masked condition would pick other rows, so the slice is recorded as the whole table."""

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 from datetime import UTC, datetime
+from itertools import takewhile
 
 from airflow_rollback_provider.backends import backend_for
 from airflow_rollback_provider.backends.base import Finding
@@ -14,7 +15,14 @@ from airflow_rollback_provider.core.errors import Code, Problem, RollbackError
 from airflow_rollback_provider.core.events import Action
 from airflow_rollback_provider.core.migrations import Migration
 from airflow_rollback_provider.core.plans import CONFLICT_MODES, SampleRow
-from airflow_rollback_provider.core.saga import DEFAULT_RETENTION_DAYS, Saga, SagaSpec, State, check_retention
+from airflow_rollback_provider.core.saga import (
+    DEFAULT_RETENTION_DAYS,
+    Saga,
+    SagaSpec,
+    State,
+    StepState,
+    check_retention,
+)
 from airflow_rollback_provider.service import retention
 from airflow_rollback_provider.service.escalation import Escalation, compose
 from airflow_rollback_provider.service.journal import new_id
@@ -28,6 +36,11 @@ from airflow_rollback_provider.service.undoing import UndoOptions, undo_problem
 from airflow_rollback_provider.sql import is_migration
 
 _INTERRUPTED = Problem(Code.TASK_FAILED.value, "The run was interrupted.", "Run it again.")
+
+
+def _after_last_migration(newest_first: list[StepState]) -> list[StepState]:
+    """The steps whose rows fit the schema as it is now."""
+    return list(takewhile(lambda step: not (step.plan and step.plan.schema), newest_first))
 
 
 class SagaService(Lifecycle):
@@ -231,7 +244,19 @@ class SagaService(Lifecycle):
     def scripts(self, saga_id: str, limits: Limits | None = None) -> dict[str, str]:
         """What is left of the undo as SQL to run by hand, by file name: one file for each database."""
         saga = self.saga(saga_id)
-        steps = [step for step in reversed(saga.live) if step.plan and not step.plan.empty and step.target]
+        live = [step for step in reversed(saga.live) if step.plan and not step.plan.empty and step.target]
+        steps = _after_last_migration(live)
+        if live and not steps:
+            raise RollbackError(
+                Code.NOT_UNDOABLE,
+                "The undo of a migration is not written out as a script, which could not confirm the schema.",
+                f"Run `airflow-rollback undo {saga.id}`. `show` lists the statements that it runs.",
+            )
+        title = f"-- The undo of saga {saga.id}.\n"
+        if len(steps) < len(live):
+            title = (
+                f"-- PART of the undo of saga {saga.id}: the steps after its migration. The command does the rest.\n"
+            )
         targets = list(dict.fromkeys(step.target.id for step in steps if step.target))
         files = {}
         for number, target_id in enumerate(targets, 1):
@@ -239,7 +264,7 @@ class SagaService(Lifecycle):
             with self.targets.reopen(here[0], limits) as backend:
                 text = backend.script([self._undoer.request(saga, step, UndoOptions()) for step in here])
             suffix = f"-{number}" if len(targets) > 1 else ""
-            files[f"undo-{saga.id}{suffix}.sql"] = f"-- The undo of saga {saga.id}.\n{text}"
+            files[f"undo-{saga.id}{suffix}.sql"] = title + text
         return files
 
     def escalation(self, saga_id: str) -> Escalation:
@@ -257,7 +282,7 @@ class SagaService(Lifecycle):
         """Changed rows by step and table, read from the target. `merged_only`: rows that others have also edited."""
         saga = self.saga(saga_id)
         samples = {}
-        for step in saga.applied:
+        for step in reversed(_after_last_migration(saga.applied[::-1])):
             if step.plan and step.plan.rows:
                 with self.targets.reopen(step) as backend:
                     samples[step.name] = backend.sample(

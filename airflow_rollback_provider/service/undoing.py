@@ -15,6 +15,7 @@ from airflow_rollback_provider.core.saga import Saga, State, StepState
 from airflow_rollback_provider.service.journal import Journal, new_id
 from airflow_rollback_provider.service.lineage import overlapping
 from airflow_rollback_provider.service.recovery import adopt_undos, record_undone
+from airflow_rollback_provider.service.redaction import Secrets
 from airflow_rollback_provider.service.results import Result, StepReport
 from airflow_rollback_provider.service.targets import Targets
 
@@ -132,18 +133,19 @@ class Undoer:
             if saga.steps[name].live:
                 record_undone(self.journal, saga, saga.steps[name], UndoOutcome(applied=True))
             return None
+        secrets = Secrets(None, self.journal.hide)
         with self.targets.reopen(saga.steps[name]) as backend:
             while (saga := adopt_undos(self.journal, backend, saga, name)).steps[name].live:
                 request = self.request(saga, saga.steps[name], options)
 
                 def sealed(outcome: UndoOutcome, saga: Saga = saga, attempt: str = request.attempt) -> None:
-                    arguments = {"step": name, "attempt": attempt, "outcome": outcome}
+                    arguments = {"step": name, "attempt": attempt, "outcome": secrets.outcome(outcome)}
                     self.journal.record(saga, Action.UNDO_PREPARED, arguments)
 
                 outcome = backend.undo(request, sealed)
                 if outcome is not None:
                     if outcome.applied:
-                        record_undone(self.journal, saga, saga.steps[name], outcome)
+                        record_undone(self.journal, saga, saga.steps[name], secrets.outcome(outcome))
                     return outcome
         return None
 

@@ -64,7 +64,8 @@ class Attempts:
                 if waited >= budget:
                     raise RollbackError(
                         Code.LOCKED,
-                        f"Other transactions held the tables throughout {budget:g} s of short tries. Nothing was changed.",
+                        f"Other transactions held the tables throughout {budget:g} s of short tries. "
+                        "Nothing was changed.",
                         "End the long transaction, try at a quieter time, or raise lock_timeout.",
                     ) from None
             session.progress("The tables are in use; letting others through before the next try")

@@ -106,7 +106,8 @@ class Reversal:
         if theirs := [address for address in comparison.touched - ours if start.get(address) != now.get(address)]:
             problem = Problem(
                 Code.CONFLICT.value,
-                f"The undo would also drop or change {named(theirs)}, which the migration did not make. Nothing was changed.",
+                f"The undo would also drop or change {named(theirs)}, which the migration did not "
+                "make. Nothing was changed.",
                 "Drop or detach that first, or undo the change that made it.",
             )
             tally = TableOutcome(self._label, conflicts={Reason.DEPENDENT.value: len(theirs)})

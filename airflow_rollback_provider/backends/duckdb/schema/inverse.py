@@ -136,7 +136,8 @@ class Undoing:
             elif entry.id in self.rebuilt:
                 yield f"ALTER TABLE {self.sql(entry, self._spare(entry))} RENAME TO {quote(entry.name)}"
             elif entry.kind == "table":
-                yield f"CREATE TABLE {self.sql(entry)} ({commas(f'{quote(c.name)} {c.type}' for c in self.stored(entry))})"
+                bare = commas(f"{quote(column.name)} {column.type}" for column in self.stored(entry))
+                yield f"CREATE TABLE {self.sql(entry)} ({bare})"
 
     def _finish(self) -> Iterator[str]:
         comes = [entry for entry in self._in_order(self._old, self.comes) if entry.kind != "schema"]
@@ -152,7 +153,8 @@ class Undoing:
             else:
                 yield self._source(entry).rstrip(";")
             if entry.comment is not None:
-                yield f"COMMENT ON {entry.kind.upper()} {self.sql(entry)} IS {self._session.spell.literal(entry.comment)}"
+                text = self._session.spell.literal(entry.comment)
+                yield f"COMMENT ON {entry.kind.upper()} {self.sql(entry)} IS {text}"
             for name, comment in self._old.comments.get(entry.id, {}).items():
                 yield f"COMMENT ON COLUMN {self.sql(entry)}.{quote(name)} IS {self._session.spell.literal(comment)}"
 
@@ -166,7 +168,8 @@ class Undoing:
 
         yield f"ALTER TABLE {self.sql(table)} RENAME TO {quote(self._spare(table))}"
         yield table.definition.rstrip(";")
-        yield f"INSERT INTO {self.sql(table)} ({commas(quote(c.name) for c in columns)}) SELECT {commas(map(value, columns))} FROM {spare}"
+        names = commas(quote(column.name) for column in columns)
+        yield f"INSERT INTO {self.sql(table)} ({names}) SELECT {commas(map(value, columns))} FROM {spare}"
         yield f"DROP TABLE {spare}"
 
     def _source(self, entry: Entry) -> str:
@@ -176,7 +179,8 @@ class Undoing:
         if (entry.schema, entry.name) not in self._sources:
             raise RollbackError(
                 Code.NOT_UNDOABLE,
-                f"The source of the {entry.address} cannot be read, so it could not be made again. Nothing was changed.",
+                f"The source of the {entry.address} cannot be read, so it could not be made again. "
+                "Nothing was changed.",
                 "Mend or drop any view that no longer binds, or accept the statement by name to run it with no undo.",
             )
         return self._sources[entry.schema, entry.name]

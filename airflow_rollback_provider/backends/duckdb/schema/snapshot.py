@@ -20,16 +20,27 @@ from airflow_rollback_provider.core.names import display, quote, split_name
 from airflow_rollback_provider.core.tables import Column
 
 _HERE = f"database_name = current_database() AND schema_name <> '{STORE}'"
-_OWNED = "(SELECT list_sort(list(deptype))::VARCHAR FROM duckdb_dependencies() WHERE deptype <> 'n' AND sequence_oid IN (objid, refobjid))"
+_OWNED = (
+    "(SELECT list_sort(list(deptype))::VARCHAR FROM duckdb_dependencies() "
+    "WHERE deptype <> 'n' AND sequence_oid IN (objid, refobjid))"
+)
 _ENTRIES = [
-    f"SELECT oid, 'schema', schema_name, '', '', NULL, NULL, parent_schema FROM duckdb_schemas() WHERE {_HERE} AND NOT internal",
-    f"SELECT table_oid, 'table', schema_name, table_name, sql, comment, NULL, tags::VARCHAR FROM duckdb_tables() WHERE {_HERE}",
-    f"SELECT view_oid, 'view', schema_name, view_name, sql, comment, NULL, NULL FROM duckdb_views() WHERE {_HERE} AND NOT internal",
-    f"SELECT index_oid, 'index', schema_name, index_name, sql, comment, table_name, NULL FROM duckdb_indexes() WHERE {_HERE}",
-    f"SELECT trigger_oid, 'trigger', schema_name, trigger_name, sql, comment, table_name, NULL FROM duckdb_triggers() WHERE {_HERE}",
-    f"SELECT sequence_oid, 'sequence', schema_name, sequence_name, sql, comment, NULL, {_OWNED} FROM duckdb_sequences() WHERE {_HERE}",
-    f"SELECT type_oid, 'type', schema_name, type_name, '', comment, NULL, NULL FROM duckdb_types() WHERE {_HERE} AND NOT internal",
-    "SELECT function_oid, CASE function_type WHEN 'macro' THEN 'macro' ELSE 'macro table' END, schema_name, function_name, "
+    "SELECT oid, 'schema', schema_name, '', '', NULL, NULL, parent_schema FROM duckdb_schemas() "
+    f"WHERE {_HERE} AND NOT internal",
+    "SELECT table_oid, 'table', schema_name, table_name, sql, comment, NULL, tags::VARCHAR FROM "
+    f"duckdb_tables() WHERE {_HERE}",
+    "SELECT view_oid, 'view', schema_name, view_name, sql, comment, NULL, NULL FROM duckdb_views() "
+    f"WHERE {_HERE} AND NOT internal",
+    "SELECT index_oid, 'index', schema_name, index_name, sql, comment, table_name, NULL FROM "
+    f"duckdb_indexes() WHERE {_HERE}",
+    "SELECT trigger_oid, 'trigger', schema_name, trigger_name, sql, comment, table_name, NULL FROM "
+    f"duckdb_triggers() WHERE {_HERE}",
+    f"SELECT sequence_oid, 'sequence', schema_name, sequence_name, sql, comment, NULL, {_OWNED} FROM "
+    f"duckdb_sequences() WHERE {_HERE}",
+    "SELECT type_oid, 'type', schema_name, type_name, '', comment, NULL, NULL FROM duckdb_types() "
+    f"WHERE {_HERE} AND NOT internal",
+    "SELECT function_oid, CASE function_type WHEN 'macro' THEN 'macro' ELSE 'macro table' END, "
+    "schema_name, function_name, "
     "list_sort(list((parameters, parameter_types, macro_definition)::VARCHAR))::VARCHAR, min(comment), NULL, NULL "
     f"FROM duckdb_functions() WHERE {_HERE} AND NOT internal GROUP BY ALL",
 ]
@@ -57,7 +68,7 @@ class Entry:
 
 @dataclass
 class Snapshot:
-    """`columns` and `comments` are by the id of a table or view. `needs` pairs an object with one that it depends on."""
+    """`columns` and `comments` are by the id of a table or view. `needs` pairs an object with one it depends on."""
 
     entries: dict[int, Entry]
     columns: dict[int, list[Column]]

@@ -1,4 +1,4 @@
-"""Follows DuckDB's catalog through a transaction. Columns have no identity, so they are followed statement by statement."""
+"""Follows DuckDB's catalog through a transaction. Columns have no identity, so each statement is watched."""
 
 from __future__ import annotations
 

@@ -66,7 +66,8 @@ class PostgresSchema(SchemaEngine):
 
     def locks_held(self) -> tuple[str, ...]:
         rows = self.session.query(
-            "SELECT nspname::text, relname::text, mode FROM pg_catalog.pg_locks JOIN pg_catalog.pg_class c ON c.oid = relation "
+            "SELECT nspname::text, relname::text, mode FROM pg_catalog.pg_locks JOIN "
+            "pg_catalog.pg_class c ON c.oid = relation "
             "JOIN pg_catalog.pg_namespace n ON n.oid = relnamespace WHERE pid = pg_backend_pid() "
             f"AND relkind IN ('r', 'p', 'v', 'm') AND nspname !~ '^pg_' AND nspname <> '{STORE}'"
         )
@@ -82,7 +83,8 @@ class PostgresSchema(SchemaEngine):
         off, on = [], []
         for table in tables:
             for name, state in self.session.query(
-                "SELECT tgname::text, tgenabled::text FROM pg_catalog.pg_trigger JOIN pg_catalog.pg_class c ON c.oid = tgrelid "
+                "SELECT tgname::text, tgenabled::text FROM pg_catalog.pg_trigger JOIN "
+                "pg_catalog.pg_class c ON c.oid = tgrelid "
                 f"WHERE tgrelid = {table.identity} AND NOT tgisinternal AND tgenabled IN ('O', 'A') "
                 "AND pg_has_role(relowner, 'USAGE')"
             ):

@@ -142,7 +142,8 @@ class Undoing:
             self.recasts, (c for c in self.as_text if not self._comes_with_parent(old, c)), strict=True
         ):
             converted = recast.convert(quote(column.name))
-            yield f"{statements.altering_column(old, column)} TYPE {column.definition}{column.props['collation']} USING {converted}"
+            kind = column.definition + column.props["collation"]
+            yield f"{statements.altering_column(old, column)} TYPE {kind} USING {converted}"
         changed = self._by_depth(self._items(old, delta.to_create | delta.to_alter))
         waiting = [item for item in changed if item.id in delta.to_create]
         for kind in _KINDS:
@@ -202,7 +203,8 @@ class Undoing:
 
     def _fill(self, column: Item) -> str:
         name = quote(column.name)
-        return f"UPDATE {self._old.sql(self._old.parent(column))} SET {name} = DEFAULT WHERE {name} IS NOT DISTINCT FROM NULL"
+        table = self._old.sql(self._old.parent(column))
+        return f"UPDATE {table} SET {name} = DEFAULT WHERE {name} IS NOT DISTINCT FROM NULL"
 
     def _recast(self, column: Item) -> Recast:
         old, now = self._old, self._new.items.get(column.id)

@@ -27,7 +27,6 @@ _FRESH: dict[str, Any] = {
     "clustered": False,
     "replica": False,
 }
-_DEFAULT, _TYPE = "default", "type"
 _SET_BY_CREATE = ("unlogged", "populated", "steps", "type", "identity", "labels")
 _ENABLED = {"O": "ENABLE", "D": "DISABLE", "R": "ENABLE REPLICA", "A": "ENABLE ALWAYS"}
 _REPLICA = {"d": "DEFAULT", "n": "NOTHING", "f": "FULL"}
@@ -41,7 +40,8 @@ class Properties:
     def __init__(self, snapshot: Snapshot, item: Item, now: Item | None) -> None:
         self._snapshot, self._item, self._is_fresh = snapshot, item, now is None
         self._goal = item.props
-        self._now = dict(now.props) if now else _FRESH | {name: item.props.get(name) for name in _SET_BY_CREATE}
+        fresh = _FRESH | {name: item.props.get(name) for name in _SET_BY_CREATE}
+        self._now: dict[str, Any] = dict(now.props) if now else fresh
         if now and item.version != now.version and item.kind == "column":
             self._now |= {"storage": None, "compression": None}
 
@@ -94,7 +94,8 @@ class Properties:
             yield from self._sequence()
         elif item.kind == "domain":
             if self._differs("default"):
-                yield f"{altering(snapshot, item)} {f'SET DEFAULT {goal[_DEFAULT]}' if goal[_DEFAULT] else 'DROP DEFAULT'}"
+                default = goal["default"]
+                yield f"{altering(snapshot, item)} {f'SET DEFAULT {default}' if default else 'DROP DEFAULT'}"
             if self._differs("required") and goal["required"]:
                 yield f"{altering(snapshot, item)} SET NOT NULL"
         elif item.kind == "extension" and not self._is_fresh and self._differs("home"):
@@ -170,7 +171,8 @@ class Properties:
         snapshot, goal = self._snapshot, self._goal
         start = altering(snapshot, self._item)
         if self._differs("steps") or self._differs("type"):
-            yield f"{start} {'' if goal['identity'] else f'AS {goal[_TYPE]} '}{goal['steps']}"
+            kind = "" if goal["identity"] else f"AS {goal['type']} "
+            yield f"{start} {kind}{goal['steps']}"
         if self._differs("identity"):
             yield f"{altering_column(snapshot, snapshot.items[goal['owned_by']])} SET GENERATED {goal['identity']}"
         if self._differs("unlogged"):
@@ -192,4 +194,5 @@ class Properties:
     def attachment(self) -> Iterator[str]:
         """Of a partition's index to its parent's. It does nothing if attaching the table has seen to it."""
         if under := self._snapshot.items.get(self._goal.get("under") or ""):
-            yield f"ALTER INDEX {index_of(self._snapshot, under)} ATTACH PARTITION {index_of(self._snapshot, self._item)}"
+            parent, own = (index_of(self._snapshot, item) for item in (under, self._item))
+            yield f"ALTER INDEX {parent} ATTACH PARTITION {own}"

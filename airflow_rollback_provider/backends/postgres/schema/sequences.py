@@ -29,11 +29,13 @@ def reposition(snapshot: Snapshot, item: Item, position: Position, *, fresh: boo
     setval = f"SELECT setval({literal(name)}, {position.last}, {literal(position.used)})"
     if not fresh:
         yield make_transactional(name, re.findall(r"CACHE (\d+)", steps)[0])
-        yield f"{setval} FROM {name} WHERE last_value {behind} {position.last} OR (last_value = {position.last} AND NOT is_called)"
+        unused = f"last_value = {position.last} AND NOT is_called"
+        yield f"{setval} FROM {name} WHERE last_value {behind} {position.last} OR ({unused})"
         return
     yield setval
     column = snapshot.items.get(item.props["owned_by"] or "")
     if column and column.definition in _COUNTABLE:
         # Rows added while it was gone got their numbers elsewhere. Any that it would hand out again are skipped.
         rows = f"SELECT {furthest}({quote(column.name)}) AS n FROM {snapshot.sql(snapshot.parent(column))}"
-        yield f"SELECT setval({literal(name)}, n) FROM ({rows}) x WHERE {position.last} {behind}{'' if position.used else '='} n"
+        passed = f"{position.last} {behind}{'' if position.used else '='} n"
+        yield f"SELECT setval({literal(name)}, n) FROM ({rows}) x WHERE {passed}"

@@ -65,7 +65,10 @@ class PostgresTracker(Tracker):
     def run(self, statement: MigrationStatement) -> None:
         session = self._session
         for expression in statement.sequences:
-            query = f"SELECT CAST(CAST(seqrelid AS regclass) AS text), seqcache FROM pg_sequence WHERE seqrelid = CAST({expression} AS regclass)"
+            query = (
+                "SELECT CAST(CAST(seqrelid AS regclass) AS text), seqcache FROM pg_catalog.pg_sequence "
+                f"WHERE seqrelid = CAST({expression} AS regclass)"
+            )
             session.execute(make_transactional(name, cache) for name, cache in session.query(query))
         session.run_users(statement.text)
         session.hurry()
@@ -170,14 +173,14 @@ class PostgresTracker(Tracker):
                 other not in undoing.added or (column.props["generated"] and not other.props["generated"])
                 for other in later
             )
-            if out_of_turn and not column.inherited:
+            if out_of_turn:
                 yield f"{old.label(column)} comes back as the last column, not in its old position."
         for item in sequences:
             if item.id not in self._delta.to_create:
                 yield f"{old.address(item)} is only ever moved forward by the undo."
         for column in undoing.as_text:
             if column.id in self._delta.retyped and not column.inherited:
-                yield f"In rows added later, {old.label(column)} is cast back to {column.definition}, with no USING reversed."
+                yield f"In rows added later, {old.label(column)} is only cast back: no USING is reversed."
 
     def _may_read(self, sequence: Item) -> bool:
         return bool(self._session.value(f"SELECT has_sequence_privilege(CAST({_oid(sequence)} AS oid), 'SELECT')"))
