@@ -33,7 +33,7 @@ class Reader(Protocol):
 
     @property
     def dialect(self) -> str:
-        """The sqlglot name of the engine's SQL."""
+        """The engine's SQL: `postgres` or `duckdb`."""
 
     @property
     def connection(self) -> Any:

@@ -70,7 +70,7 @@ class SagaService(Lifecycle):
         change: SqlChange | Backfill | Migration
         if isinstance(sql, Backfill):
             change = replace(sql, writes=(*sql.writes, *writes), parameters=sql.parameters or parameters)
-        elif isinstance(sql, Migration) or self._is_migration(target, sql, parameters):
+        elif isinstance(sql, Migration) or (not writes and self._is_migration(target, sql, parameters)):
             change = sql if isinstance(sql, Migration) else Migration(sql)
             change = replace(change, parameters=change.parameters or parameters)
             if writes:

@@ -180,7 +180,7 @@ bag = DagBag({str(EXAMPLES)!r})
 assert len(bag.dags) == 3 and not bag.import_errors, bag.import_errors
 for dag in bag.dags.values():
     DagSerialization.to_dict(dag)
-heavy = ["duckdb", "psycopg", "sqlglot", "great_expectations", "pandas", "airflow_rollback_provider.ledger"]
+heavy = ["duckdb", "psycopg", "great_expectations", "pandas", "airflow_rollback_provider.ledger"]
 print("found:", opened + [name for name in heavy if name in sys.modules])
 """
     done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)

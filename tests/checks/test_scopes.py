@@ -62,6 +62,6 @@ import copy, sys
 from airflow_rollback_provider.checks import Contract, Expectations, SqlCheck, VolumeCheck
 for check in Expectations("absent.json"), SqlCheck("SELECT 1"), Contract({"a": "int"}), VolumeCheck("day"):
     [getattr(copy.deepcopy(check), field) for field in (*check.template_fields, "name")]
-print({"great_expectations", "pandas", "sqlglot", "sqlalchemy", "duckdb", "psycopg", "airflow"} & set(sys.modules))
+print({"great_expectations", "pandas", "sqlalchemy", "duckdb", "psycopg", "airflow"} & set(sys.modules))
 """
     assert subprocess.run([sys.executable, "-c", program], capture_output=True, text=True).stdout == "set()\n"

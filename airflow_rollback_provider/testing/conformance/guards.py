@@ -86,8 +86,9 @@ class GuardCases(Cases):
         trial.refuse([Code.NOT_UNDOABLE, Code.BAD_SQL], f"{ZERO}; {control}; {ADD_ROW3}")
 
     @pytest.mark.parametrize("ddl", DDL)
-    def test_ddl_is_refused(self, trial: Trial, ddl: str) -> None:
-        trial.refuse([Code.NOT_UNDOABLE, Code.BAD_SQL] if "INTO" in ddl else Code.NOT_UNDOABLE, f"{ZERO}; {ddl}")
+    def test_ddl_is_refused_in_a_change_to_rows(self, trial: Trial, ddl: str) -> None:
+        codes = [Code.NOT_UNDOABLE, Code.BAD_SQL] if "INTO" in ddl else [Code.NOT_UNDOABLE]
+        trial.refuse(codes, f"{ZERO}; {ddl}", Slice("t"))
 
     @pytest.mark.parametrize(
         ("code", "sql", "writes"),
