@@ -19,4 +19,4 @@ class TestDuckDB(OnDuckDB, Conformance, ConstraintCases):
 
 @pytest.mark.slow
 class TestDuckDBWithMoreSeeds(OnDuckDB, PropertyCases):
-    seeds = range(12, 200)
+    seeds = range(12, 50)

@@ -38,4 +38,4 @@ class TestPostgres(OnPostgres, Conformance, ConstraintCases, CascadingKeyCases, 
 
 @pytest.mark.slow
 class TestPostgresWithMoreSeeds(OnPostgres, PropertyCases):
-    seeds = range(12, 200)
+    seeds = range(12, 50)

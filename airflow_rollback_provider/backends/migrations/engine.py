@@ -11,6 +11,8 @@ from airflow_rollback_provider.backends.rows.session import Session
 from airflow_rollback_provider.core.migrations import Inverse, MigrationStatement, Program, SchemaChange, SchemaPlan
 from airflow_rollback_provider.core.tables import Table
 
+CONCURRENT_LOCK = "SHARE UPDATE EXCLUSIVE"
+
 
 @dataclass(frozen=True)
 class Move:

@@ -9,7 +9,7 @@ from dataclasses import replace
 
 from airflow_rollback_provider.backends.base import Tried, UndoRequest
 from airflow_rollback_provider.backends.migrations.attempts import Attempts
-from airflow_rollback_provider.backends.migrations.engine import SchemaEngine
+from airflow_rollback_provider.backends.migrations.engine import CONCURRENT_LOCK, SchemaEngine
 from airflow_rollback_provider.backends.migrations.recording import Recording, find_all
 from airflow_rollback_provider.backends.migrations.reversal import Blocked, Reversal, named
 from airflow_rollback_provider.backends.migrations.undoing import MigrationUndo
@@ -95,7 +95,15 @@ class Migrator:
                 if plan:
                     request = UndoRequest(plan, "", attempt + turn, plan.rows)
                     plan = MigrationUndo(self._engine, request).within(recorded=True).redo
-        return tried
+        return replace(tried, plan=tried.plan and self._as_if_alone(tried.plan))
+
+    def _as_if_alone(self, plan: UndoPlan) -> UndoPlan:
+        """The transaction also holds the locks of the parts before, and has run this one without CONCURRENTLY."""
+        assert plan.schema is not None
+        held = [lock.rpartition(": ") for lock in plan.schema.locks]
+        gentle = self._part.mode is not Mode.TRANSACTION
+        locks = tuple(f"{name}: {CONCURRENT_LOCK if gentle else mode}" for name, _, mode in held if name in plan.labels)
+        return replace(plan, schema=replace(plan.schema, locks=locks, mode=self._part.mode.value))
 
     def _apply_settings(self) -> None:
         """Outside a transaction, those that the earlier parts made for the session."""
@@ -129,7 +137,7 @@ class Migrator:
             return plan
         names = [split_name(address.partition(" ")[2]) for address in inverse.restores]
         drops = tuple(f"DROP INDEX IF EXISTS {quote(*(part.text for part in name))}" for name in names)
-        locks = tuple(f"{label}: SHARE UPDATE EXCLUSIVE" for label in plan.schema.touched)
+        locks = tuple(f"{label}: {CONCURRENT_LOCK}" for label in plan.schema.touched)
         inverse = replace(inverse, expects={}, prepare=drops)
         return replace(plan, schema=replace(plan.schema, inverse=inverse, mode=part.mode.value, locks=locks, given=()))
 

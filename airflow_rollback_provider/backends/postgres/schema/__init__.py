@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
-from airflow_rollback_provider.backends.migrations.engine import SchemaEngine, Tracker
+from airflow_rollback_provider.backends.migrations.engine import CONCURRENT_LOCK, SchemaEngine, Tracker
 from airflow_rollback_provider.backends.postgres.schema.tracker import PostgresTracker
 from airflow_rollback_provider.backends.rows.spelling import STORE, commas
 from airflow_rollback_provider.core.errors import Code, RollbackError
@@ -117,7 +117,7 @@ class PostgresSchema(SchemaEngine):
                 tables=(table.sql,),
             ),
             mode=Mode.BUILD_INDEX.value,
-            locks=(f"{table.label}: SHARE UPDATE EXCLUSIVE",),
+            locks=(f"{table.label}: {CONCURRENT_LOCK}",),
             touched={table.label: self.estimate(table)},
             proof="Not rehearsed: the undo drops the index, whether or not it was finished.",
         )
