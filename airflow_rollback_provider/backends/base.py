@@ -123,8 +123,11 @@ class Backend(ABC):
         """
 
     @abstractmethod
-    def finish(self, part: MigrationPart, plan: UndoPlan, undo_key: str) -> None:
-        """Run, or resume, a statement that no transaction can hold. Its plan has committed. Never after its undo."""
+    def finish(self, part: MigrationPart, plan: UndoPlan, undo_key: str) -> dict[str, str | None]:
+        """Run, or resume, a statement that no transaction can hold. Its plan has committed. Never after its undo.
+
+        Returns what the undo is to expect from now on, as `Inverse.expects`.
+        """
 
     @abstractmethod
     def try_out(self, parts: Sequence[MigrationPart], then: Callable[[UndoPlan], None]) -> list[Tried]:

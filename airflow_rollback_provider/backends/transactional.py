@@ -79,8 +79,8 @@ class TransactionalBackend(Backend):
         runner = Migrator(self.schema, change) if isinstance(change, MigrationPart) else self._change(change)
         return runner.apply(key, attempt, sealed)
 
-    def finish(self, part: MigrationPart, plan: UndoPlan, undo_key: str) -> None:
-        Migrator(self.schema, part).finish(plan, undo_key)
+    def finish(self, part: MigrationPart, plan: UndoPlan, undo_key: str) -> dict[str, str | None]:
+        return Migrator(self.schema, part).finish(plan, undo_key)
 
     def try_out(self, parts: Sequence[MigrationPart], then: Callable[[UndoPlan], None]) -> list[Tried]:
         tried: list[Tried] = []

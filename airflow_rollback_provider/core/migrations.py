@@ -96,6 +96,7 @@ class Doomed:
     """What an undo would drop, and so must hold nothing that others wrote: a new table, or new columns of one.
 
     :param table: SQL for its name after the migration.
+    :param successor: the migration destroyed data that may live on here, so a row deleted here would come back.
     :param saved: the table in `_rollback` with a hash for each of our own rows there; `None` if there were none.
     """
 
@@ -104,6 +105,7 @@ class Doomed:
     columns: tuple[str, ...]
     key: tuple[str, ...] = ()
     whole: bool = False
+    successor: bool = False
     saved: str | None = None
 
 
@@ -141,6 +143,7 @@ class Inverse:
     :param holding_data: those of them whose rows or values it changes or drops.
     :param links: the old address of each table and column by its new one, where the engine keeps no identities.
     :param emptiable: `finish` does work for each row, so a bounded rehearsal runs on emptied tables.
+    :param fragile: whether it can run depends on the rows, so it is rehearsed in full whatever their number.
     """
 
     expects: dict[str, str | None] = field(default_factory=dict)
@@ -153,6 +156,7 @@ class Inverse:
     holding_data: tuple[str, ...] = ()
     links: dict[str, str] = field(default_factory=dict)
     emptiable: bool = False
+    fragile: bool = False
 
 
 @dataclass(frozen=True)

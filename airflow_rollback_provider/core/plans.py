@@ -135,7 +135,7 @@ REASONS = {
     Reason.DELETED: "another writer deleted a row that we updated",
     Reason.KEY_TAKEN: "another writer put a different row under a key that we deleted",
     Reason.KEY_REPEATED: "more than one row now has the key",
-    Reason.KEY_MOVED: "a row that we inserted is gone, and may live on under an edited key",
+    Reason.KEY_MOVED: "a row that we wrote is gone, and may live on under an edited key",
     Reason.COUNT_MOVED: "the table has no usable key, and rows that we wrote have been edited or deleted",
     Reason.BUILT_ON: "a later change that is still in place could bring our write back if it were undone",
     Reason.REFERENCED: "a row that stays refers to one that the undo would remove",

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import datetime, timedelta
 from enum import StrEnum
 from typing import Any
@@ -268,7 +268,9 @@ def _advance_step(step: StepState, event: Event) -> None:
             step.attempt, step.error = data["attempt"], None
             step.order, step.plan = step.prepared[data["attempt"]]
             step.finished = not (step.plan.schema and step.plan.schema.runs_after_commit)
-        case Action.STEP_FINISHED:
+        case Action.STEP_FINISHED if step.plan and step.plan.schema:
+            inverse = replace(step.plan.schema.inverse, expects=data["expects"])
+            step.plan = replace(step.plan, schema=replace(step.plan.schema, inverse=inverse))
             step.finished, step.error = True, None
         case Action.STEP_FAILED if not step.finished:
             step.error, step.withdrawn = load(Problem, data["problem"]), data["withdrawn"]

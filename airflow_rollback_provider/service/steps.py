@@ -94,8 +94,10 @@ class StepRunner:
                 assert state.plan is not None
                 if not state.finished:
                     assert isinstance(step.change, MigrationPart)
-                    backend.finish(step.change, state.plan, saga.undo_key(replace(state, undos=[])))
-                    self.journal.record(saga, Action.STEP_FINISHED, {"step": step.name}, outcome="finished")
+                    expects = backend.finish(step.change, state.plan, saga.undo_key(replace(state, undos=[])))
+                    self.journal.record(
+                        saga, Action.STEP_FINISHED, {"step": step.name, "expects": expects}, outcome="finished"
+                    )
                 if not checked and (step.checks or state.checks):
                     results = self.checker.on_step(step.checks, step.target, backend.reading, state.plan.slices)
                     self._record_checks(saga, step, "after", results)

@@ -10,7 +10,7 @@ from dataclasses import replace
 
 from airflow_rollback_provider.backends.migrations.engine import Move
 from airflow_rollback_provider.backends.rows.session import Session
-from airflow_rollback_provider.backends.rows.spelling import Cell, Spelling, all_of, constant_default
+from airflow_rollback_provider.backends.rows.spelling import Cell, Spelling, all_of, commas, constant_default
 from airflow_rollback_provider.core.errors import Code, RollbackError
 from airflow_rollback_provider.core.migrations import Doomed
 from airflow_rollback_provider.core.tables import Table
@@ -22,14 +22,16 @@ def remember(session: Session, move: Move, name: str) -> Doomed | None:
         return None
     columns = tuple(column.name for column in table.stored if column.name not in move.columns.values())
     whole = move.before is None
-    if not columns:
+    if not columns and not whole:
         return None
     doomed = Doomed(table.sql, table.label, columns, tuple(n for n in table.key if n not in columns), whole)
     hashes = _hashes(spell, table, doomed)
-    rows = f"SELECT h, count(*) AS n FROM {hashes} x GROUP BY h"
+    rows = f"SELECT h, k, count(*) AS n FROM {hashes} x WHERE filled GROUP BY h, k"
     if not whole and not move.written:
         first = replace(table, sql=f"(SELECT * FROM {spell.rows_of(table)} LIMIT 1) one", partitioned=True)
-        rows = f"SELECT alone AS h, CAST(NULL AS bigint) AS n FROM {_hashes(spell, first, doomed)} x"
+        rows = (
+            f"SELECT alone AS h, '' AS k, CAST(NULL AS bigint) AS n FROM {_hashes(spell, first, doomed)} x WHERE filled"
+        )
     if not session.value(f"SELECT 1 FROM ({rows}) y LIMIT 1"):
         return doomed
     session.execute(f"CREATE TABLE {spell.saved(name)} AS {rows}")
@@ -38,12 +40,12 @@ def remember(session: Session, move: Move, name: str) -> Doomed | None:
 
 
 def foreign_rows(session: Session, doomed: Doomed) -> str:
-    """A query for how many rows hold something there that we did not write."""
+    """A query for how many rows others have written there."""
     spell, table = session.spell, session.table(doomed.table)
     session.require_all_rows(table)
     hashes = _hashes(spell, table, doomed)
     if doomed.saved is None:
-        return f"SELECT count(*) FROM {hashes} x"
+        return f"SELECT count(*) FROM {hashes} x WHERE filled"
     saved = spell.saved(doomed.saved)
     if session.find(saved) is None:
         raise RollbackError(
@@ -51,16 +53,20 @@ def foreign_rows(session: Session, doomed: Doomed) -> str:
             f"The record of our own rows in {doomed.label} (_rollback.{doomed.saved}) is missing. Nothing was changed.",
             "Restore that table from a backup, and undo again.",
         )
-    now = (
-        f"SELECT h, count(*) AS n FROM {hashes} x WHERE alone NOT IN (SELECT h FROM {saved} WHERE n IS NULL) GROUP BY h"
-    )
-    return (
-        f"SELECT coalesce(sum(greatest(x.n - coalesce(s.n, 0), 0)), 0) FROM ({now}) x LEFT JOIN {saved} s ON s.h = x.h"
-    )
+    others = f"alone NOT IN (SELECT h FROM {saved} WHERE n IS NULL)"
+    now = f"SELECT h, count(*) AS n FROM {hashes} x WHERE filled AND {others} GROUP BY h"
+    gain = "coalesce(x.n, 0) - coalesce(s.n, 0)"
+    gained, lost = (f"coalesce(sum(greatest({sign}({gain}), 0)), 0)" for sign in "+-")
+    count = gained
+    if doomed.key and not doomed.whole:
+        count += f" + (SELECT count(*) FROM {hashes} y WHERE NOT filled AND k IN (SELECT k FROM {saved}))"
+    elif doomed.successor:
+        count = f"greatest({gained}, {lost})"
+    return f"SELECT {count} FROM ({now}) x FULL JOIN {saved} s ON s.h = x.h"
 
 
 def _hashes(spell: Spelling, table: Table, doomed: Doomed) -> str:
-    """For each row that holds anything but NULLs and defaults there: `h` with its key, and `alone` without."""
+    """Of each row's cells there: `h` with its key `k`, and `alone` without. `filled`: not only NULLs and defaults."""
     own = [Cell(column, spell.read(column)) for column in map(table.column, doomed.columns)]
     key = [Cell(column, spell.read(column)) for column in table.stored if column.name in doomed.key]
     key.sort(key=lambda cell: cell.column.name)
@@ -68,7 +74,6 @@ def _hashes(spell: Spelling, table: Table, doomed: Doomed) -> str:
         f"({value} IS NOT DISTINCT FROM NULL OR {spell.same(column, value, constant_default(column))})"
         for column, value in own
     )
-    return (
-        f"(SELECT left({spell.fingerprint([*key, *own])}, 32) AS h, left({spell.fingerprint(own)}, 32) AS alone "
-        f"FROM {spell.rows_of(table)} WHERE {'TRUE' if doomed.whole else f'NOT {blank}'})"
-    )
+    hashed = (("h", [*key, *own]), ("k", key), ("alone", own))
+    hashes = commas(f"left({spell.fingerprint(row)}, 32) AS {name}" for name, row in hashed)
+    return f"(SELECT {hashes}, {'TRUE' if doomed.whole else f'NOT {blank}'} AS filled FROM {spell.rows_of(table)})"

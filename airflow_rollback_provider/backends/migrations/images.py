@@ -59,6 +59,7 @@ class Image:
         session, spell, table = self._session, self._session.spell, self.table
         text = spell.text_type
         columns = [replace(c, type=text, saved_type=text) if c.name in move.as_text else c for c in table.stored]
+        self._require_text_is_exact(move)
         plain = tuple(replace(as_saved(column), declared_type="", collated=False) for column in columns)
         values = commas(
             f"CAST({self._after(move, i)} AS {column.saved_type}) AS {quote(column.name)}"
@@ -85,6 +86,19 @@ class Image:
         plan = save(session, seen, plan, gone, new)
         described = tuple(Column(column.name, column.type, column.saved_type) for column in columns)
         return replace(plan, columns=described if plan.saved else ())
+
+    def _require_text_is_exact(self, move: Move) -> None:
+        spell = self._session.spell
+        for i, column in enumerate(map(as_saved, self.table.stored)):
+            again = f"CAST(CAST(c{i} AS {spell.text_type}) AS {column.type})"
+            if column.name in move.as_text and self._session.count(
+                self.rows, f"NOT {spell.same(column, f'c{i}', again)}"
+            ):
+                raise RollbackError(
+                    Code.NOT_UNDOABLE,
+                    f"Values of {self.table.label}.{column.name} would not come back exactly from a retype.",
+                    "Add a column of the new type, fill it, and drop the old one.",
+                )
 
     def _after(self, move: Move, i: int) -> str:
         """A dropped column comes back filled with its default, so that rows added since get that."""

@@ -32,7 +32,7 @@ class Migrator:
         self._engine = engine
         self._session = engine.session
         self._part = part
-        rewritten = [name for statement in part.statements for name in statement.rewrites]
+        rewritten = [name for statement in (*part.statements, *part.given) for name in statement.rewrites]
         self._attempts = Attempts(engine, rewritten, statements=part.statements)
 
     def apply(self, key: str | None, attempt: str, sealed: Callable[[UndoPlan], None]) -> str:
@@ -67,7 +67,7 @@ class Migrator:
         assert proof is not None
         return self._attempts.alone(transaction(lambda: _with_proof(self._record(attempt)[0], proof.proof)))
 
-    def finish(self, plan: UndoPlan, undo_key: str) -> None:
+    def finish(self, plan: UndoPlan, undo_key: str) -> dict[str, str | None]:
         """The undo takes the same slice lock, so it comes wholly before this or wholly after."""
         assert plan.schema is not None
         self._apply_settings()
@@ -76,6 +76,9 @@ class Migrator:
             if read_marker(self._session, undo_key):
                 raise RollbackError(Code.WRONG_STATE, "The step has been undone already.", "Run the saga again.")
             self._engine.run_outside(self._part.statements[-1], plan.schema)
+            with self._session.transaction():
+                now = self._engine.track(()).start if plan.schema.inverse.restores else {}
+        return {address: now.get(address) for address in plan.schema.inverse.restores}
 
     def within(self, attempt: str) -> Tried:
         """In the open transaction, which later parts go on in."""
@@ -187,6 +190,7 @@ class Migrator:
         if plan.empty and not schema.inverse.restores and not given:
             return _with_proof(plan, "It changes nothing.")
         rows = sum(schema.touched.values())
+        limit = rows if schema.inverse.fragile else limit
         session.progress("Rehearsing the undo")
         try:
             with session.aside() if session.has_savepoints else nullcontext():
@@ -235,6 +239,9 @@ class Migrator:
                 f"the rows of {image.table.label}" for image in recording.images.values() if not image.is_restored()
             ]
         if given:
+            assert plan.schema is not None
+            remade = comparison.touched - plan.schema.inverse.expects.keys()
+            wrong += [address for address in remade if address.startswith(("table ", "column "))]
             wrong += [f"the rows of {name}" for name in comparison.written if name not in recording.images]
         if wrong:
             raise RollbackError(Code.UNCONFIRMED, f"These were not as before: {named(wrong)}.", "")

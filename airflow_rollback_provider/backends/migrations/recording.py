@@ -84,6 +84,12 @@ class Recording:
                 touched[label_of(move.before)] = (
                     session.count(image.rows) if image else self._size(move.after, count_up_to)
                 )
+        destroys = any(table.lost or table.deleted for table in tables if table.saved)
+        new = [replace(one, successor=destroys) for one in new if one]
+        notes += [
+            f"In rows added later, {recast.label}.{recast.column} is only cast back: no USING is reversed."
+            for recast in difference.inverse.recasts
+        ]
         schema = SchemaPlan(
             changes=tuple(difference.changes),
             inverse=replace(difference.inverse, doomed=tuple(filter(None, new)), holding_data=tuple(holding)),

@@ -10,12 +10,12 @@ from airflow_rollback_provider.backends.migrations.doomed import foreign_rows
 from airflow_rollback_provider.backends.migrations.engine import Comparison, SchemaEngine, Tracker
 from airflow_rollback_provider.backends.migrations.images import checksum
 from airflow_rollback_provider.backends.rows.session import Depended, Unconvertible, Violation
-from airflow_rollback_provider.backends.rows.spelling import Cell, Spelling, any_of, commas
+from airflow_rollback_provider.backends.rows.spelling import Cell, Spelling, commas
 from airflow_rollback_provider.backends.rows.undo import Undo, conflict_problem
 from airflow_rollback_provider.core.errors import Code, Problem, RollbackError
 from airflow_rollback_provider.core.migrations import Recast
 from airflow_rollback_provider.core.names import quote
-from airflow_rollback_provider.core.plans import Reason, TableOutcome, UndoOutcome
+from airflow_rollback_provider.core.plans import Reason, TableOutcome, UndoOutcome, whole_table
 from airflow_rollback_provider.core.tables import Column
 
 NAMED = 4
@@ -39,8 +39,8 @@ def unfit_rows(spell: Spelling, recast: Recast) -> str:
     value, text = quote(recast.column), spell.text_type
     converted = recast.convert(value)
     readings = [converted, *([f"CAST({converted} AS {recast.interim})"] if recast.interim else [])]
-    kept = any_of(spell.same(Column("", text, text), f"CAST({reading} AS {text})", value) for reading in readings)
-    return f"SELECT count(*) FROM {recast.table} WHERE NOT {kept}"
+    kept = [spell.same(Column("", text, text), f"CAST({reading} AS {text})", value) for reading in readings]
+    return f"SELECT count(*) FROM {recast.table} WHERE CASE WHEN {kept[0]} THEN FALSE ELSE NOT {kept[-1]} END"
 
 
 class Reversal:
@@ -63,10 +63,12 @@ class Reversal:
         session = self._session
         session.execute(session.spell.set(self._request.plan.settings))
         start = self._tracker.start
-        if drifted := [address for address, digest in self._inverse.expects.items() if start.get(address) != digest]:
+        drifted = [address for address, digest in self._inverse.expects.items() if start.get(address) != digest]
+        drifted += [f"table {whole_table(name).label}" for name in self._inverse.tables if not session.find(name)]
+        if drifted:
             raise RollbackError(
                 Code.SCHEMA_DRIFT,
-                f"These are not as the migration left them: {named(drifted)}. Nothing was changed.",
+                f"These are not as the migration left them: {named(set(drifted))}. Nothing was changed.",
                 "Undo the later change first (--cascade does that for sagas), and undo again.",
             )
         counts = [(doomed.label, int(session.value(foreign_rows(session, doomed)))) for doomed in self._inverse.doomed]

@@ -7,6 +7,7 @@ reason, the change runs again with the whole table copied, where comparing is ex
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING
@@ -50,6 +51,20 @@ def refuse_foreign_writes(session: PostgresSession) -> None:
             )
 
 
+def refuse_setval(session: PostgresSession, text: str) -> None:
+    """No rollback takes a `setval` back, so it must be seen before it runs."""
+    setters = session.query(
+        f"SELECT proname::text FROM pg_catalog.pg_proc WHERE oid >= {FIRST_USER_OID} AND prosrc ~* '\\msetval\\s*\\('"
+    )
+    for (name,) in setters if not re.match(r"(?i)create|alter|drop|comment|grant|revoke", text) else ():
+        if re.search(rf'(?i)\b{re.escape(name)}"?\s*\(', text):
+            raise RollbackError(
+                Code.NOT_UNDOABLE,
+                f"The function {name} calls setval, which cannot be undone. Nothing was changed.",
+                "Set the sequence in a migration, with a setval of its own.",
+            )
+
+
 @dataclass
 class _Watch:
     """`emptied` are the members that are truncated: their counts and row ids start afresh, so all their rows count."""
@@ -80,6 +95,7 @@ class PostgresRecorder(Recorder):
         self._baseline = read_counts(self._session)
 
     def run(self, statement: Statement) -> None:
+        refuse_setval(self._session, statement.text)
         if self._marks < MAX_MARKS:
             self._mark_passing()
         if statement.kind == "truncate":

@@ -34,15 +34,17 @@ def classify(subject: Subject) -> list[str]:
 
 
 def vanished(subject: Subject) -> str:
-    """A query for how many rows that we inserted are gone. With none, `explain_vanished` has nothing to do."""
-    return f"SELECT count(*) FROM {subject.work} WHERE op = 'i' AND NOT present"
+    """A query for how many of our rows are gone. With none, `explain_vanished` has nothing to do."""
+    ops = "'i', 'u'" if subject.plan.lost and subject.key else "'i'"
+    return f"SELECT count(*) FROM {subject.work} WHERE op IN ({ops}) AND NOT present"
 
 
 def explain_vanished(subject: Subject) -> list[str]:
     """A row that we inserted and that is gone was deleted, unless it may have been edited into another."""
     spell, plan, work = subject.spell, subject.plan, subject.work
+    rekeyed = [_rekeyed(subject)] if plan.lost and subject.key else []
     if not plan.inserted:
-        return []
+        return rekeyed
     doubt = "TRUE"
     if plan.census and not subject.altered:
         now = census_of(other_keys(spell, subject.table, plan, subject.sources, subject.key), plan.census)
@@ -59,7 +61,21 @@ def explain_vanished(subject: Subject) -> list[str]:
         statements.append(
             f"UPDATE {work} SET verdict = '{Reason.COUNT_MOVED}' WHERE verdict = 'clean' AND ({vanished(subject)}) > 0"
         )
-    return statements
+    return statements + rekeyed
+
+
+def _rekeyed(subject: Subject) -> str:
+    """A dropped column's value is not needed for a deleted row. It is for one that lives on under another key."""
+    flags = {i: "TRUE" if i in subject.written else "FALSE" for i in subject.mapped if i not in subject.key}
+    saved = f"SELECT 1 FROM {subject.saved()} d WHERE {equal('d.k', 'x.c', subject.key)}"
+    others = (
+        f"SELECT {rest_hash(subject.spell, subject.table, 'x.c', flags)} "
+        f"FROM {subject.spell.scan(subject.table)} x WHERE NOT EXISTS ({saved})"
+    )
+    return (
+        f"UPDATE {subject.work} SET verdict = '{Reason.KEY_MOVED}' WHERE op = 'u' AND NOT present AND verdict = 'done' "
+        f"AND rid IN (SELECT d.rid FROM {subject.saved()} d WHERE d.rest IN ({others}))"
+    )
 
 
 def hold_twins(subject: Subject) -> list[str]:

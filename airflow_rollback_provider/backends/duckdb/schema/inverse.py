@@ -6,6 +6,7 @@ is made again from its old definition: its rows move to a bare table, are restor
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from graphlib import TopologicalSorter
@@ -122,6 +123,8 @@ class Undoing:
             spare = self.sql(pair.was, self._spare(pair.was))
             yield f"CREATE TABLE {spare} ({commas(f'{quote(column.name)} {kind}' for column, kind in columns)})"
             yield f"INSERT INTO {spare} SELECT {values} FROM {self.sql(pair.now)}"
+        for entry in self._replaced_sequences():
+            yield f"SET VARIABLE _rb_next_{entry.id} = ({self._next_value(entry)})"
         held = {pair.was.schema for pair in self.rebuilt.values()}
         for entry in reversed(self._in_order(self._new, self.goes)):
             if entry.kind == "schema":
@@ -157,6 +160,26 @@ class Undoing:
                 yield f"COMMENT ON {entry.kind.upper()} {self.sql(entry)} IS {text}"
             for name, comment in self._old.comments.get(entry.id, {}).items():
                 yield f"COMMENT ON COLUMN {self.sql(entry)}.{quote(name)} IS {self._session.spell.literal(comment)}"
+
+        for entry in self._replaced_sequences():
+            noted, step = (
+                f"getvariable('_rb_next_{entry.id}')",
+                int(re.findall(r"INCREMENT BY (-?\d+)", entry.definition)[-1]),
+            )
+            name = self._session.spell.literal(self.sql(entry))
+            ahead = f"({noted} - ({self._next_value(entry)})) * ({step}) > 0"
+            yield f"SELECT setval({name}, {noted} - ({step})) WHERE {ahead}"
+
+    def _replaced_sequences(self) -> list[Entry]:
+        """Rows may have drawn on the one that has the name now, so the old one must not start behind it."""
+        return [entry for entry in self.comes if entry.kind == "sequence" and entry.address in self._new.by_address]
+
+    def _next_value(self, entry: Entry) -> str:
+        schema, name = map(self._session.spell.literal, (entry.schema, entry.name))
+        return (
+            r"SELECT CAST(regexp_extract(sql, ' START (-?\d+)( NO)? CYCLE;$', 1) AS BIGINT) FROM duckdb_sequences() "
+            f"WHERE database_name = current_database() AND schema_name = {schema} AND sequence_name = {name}"
+        )
 
     def _refill(self, table: Entry) -> Iterator[str]:
         pair, columns, spare = self.rebuilt.get(table.id), self.stored(table), self.sql(table, self._spare(table))

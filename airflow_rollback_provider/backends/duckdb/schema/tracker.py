@@ -4,14 +4,18 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import closing, suppress
 from typing import TYPE_CHECKING
+
+import duckdb
 
 from airflow_rollback_provider.backends.duckdb.schema.inverse import Pair, Undoing
 from airflow_rollback_provider.backends.duckdb.schema.snapshot import Entry, Snapshot, read_columns, take_snapshot
 from airflow_rollback_provider.backends.migrations.engine import Comparison, Difference, Move, Tracker
+from airflow_rollback_provider.backends.rows.session import Depended
 from airflow_rollback_provider.core.errors import Code, RollbackError
 from airflow_rollback_provider.core.migrations import Inverse, MigrationStatement, Program, SchemaChange
-from airflow_rollback_provider.core.names import display, quote
+from airflow_rollback_provider.core.names import display, quote, split_name
 from airflow_rollback_provider.core.tables import Table
 
 if TYPE_CHECKING:
@@ -20,6 +24,10 @@ if TYPE_CHECKING:
 
 def _label(entry: Entry) -> str:
     return entry.address.removeprefix(f"{entry.kind} ")
+
+
+def _mentions(text: str, after: str, name: str) -> bool:
+    return bool(re.search(rf'({after}|\.)\s*"?{re.escape(name)}"?(?![\w.])', text, re.I))
 
 
 class DuckDBTracker(Tracker):
@@ -46,12 +54,16 @@ class DuckDBTracker(Tracker):
 
     def call(self, program: Program) -> None:
         raise RollbackError(
-            Code.NOT_UNDOABLE, "On DuckDB, what a program writes cannot be seen.", "Give the SQL itself."
+            Code.NOT_UNDOABLE,
+            "On DuckDB, what a program writes cannot be seen.",
+            "Give the SQL itself. For Alembic, use offline mode.",
         )
 
     def run_own(self, statements: Iterable[str], inverse: Inverse) -> None:
         self._links = inverse.links
         self._session.execute(statements)
+        if statements is inverse.finish:
+            self._require_views_bind(inverse)
 
     def note_written(self, tables: Iterable[str]) -> None:
         self._restored += tables
@@ -98,6 +110,10 @@ class DuckDBTracker(Tracker):
                 tables=tuple(self._sql(entry) for entry in (*(pair.now for pair in moved), *made)),
                 links=links,
                 emptiable=bool(undoing.rebuilt),
+                fragile=any(
+                    entry.kind == "table" and _mentions(entry.definition, "REFERENCES", entry.name)
+                    for entry in undoing.comes
+                ),
             ),
             tuple(self._changes(pairs, undoing)),
             notes=[
@@ -106,6 +122,23 @@ class DuckDBTracker(Tracker):
             ],
             dependents=self._dependents([*(pair.was for pair in moved), *lost]),
         )
+
+    def _require_views_bind(self, inverse: Inverse) -> None:
+        """DuckDB lets a view's tables change under it. One that works as committed must work after the undo."""
+        names = [split_name(address.split(" ", 1)[1])[-1].text for address in inverse.expects]
+        views = [
+            entry
+            for entry in self._old.entries.values()
+            if entry.kind == "view" and entry.address not in inverse.expects
+        ]
+        for view in (view for view in views if any(name.lower() in view.definition.lower() for name in names)):
+            query = f"SELECT * FROM {self._sql(view)} LIMIT 0"
+            with closing(self._session.connection.cursor()) as committed, suppress(duckdb.Error):
+                committed.execute(query)
+                try:
+                    self._session.query(query)
+                except RollbackError:
+                    raise Depended(Code.CONFLICT, f"The {view.address} would no longer work.", "") from None
 
     def _sql(self, entry: Entry) -> str:
         return self._session.catalog.qualified(entry.schema, entry.name)
@@ -200,11 +233,11 @@ class DuckDBTracker(Tracker):
         }
         queue = list(tables)
         while queue:
-            name = re.escape(queue.pop().name)
+            name = queue.pop().name
             for view in (
                 entry for entry in old.entries.values() if entry.kind == "view" and entry.address not in found
             ):
-                if re.search(rf'(FROM|JOIN|,|\.)\s*"?{name}"?(?![\w.])', view.definition.partition(" AS ")[2], re.I):
+                if _mentions(view.definition.partition(" AS ")[2], "FROM|JOIN|,", name):
                     found.add(view.address)
                     queue.append(view)
         return sorted(found)

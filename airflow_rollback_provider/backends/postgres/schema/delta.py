@@ -19,7 +19,7 @@ class Delta:
     something that goes. `retyped` columns keep their place, and pass through text.
     """
 
-    def __init__(self, old: Snapshot, new: Snapshot) -> None:
+    def __init__(self, old: Snapshot, new: Snapshot, written: set[str]) -> None:
         self.old, self.new = old, new
         self.created = new.items.keys() - old.items.keys()
         self.dropped = old.items.keys() - new.items.keys()
@@ -31,6 +31,13 @@ class Delta:
             for one in self.altered - self.rebuilt
             if self.is_table_column(new, new.items[one]) and old.items[one].version != new.items[one].version
         }
+        self.reshaped = {
+            snapshot.items[one].parent or ""
+            for snapshot, ids in ((old, self.dropped | self.retyped), (new, self.created))
+            for one in ids
+            if self.is_table_column(snapshot, snapshot.items[one])
+        } & set(self.kept)
+        self.rebuilt |= {one for one in self.kept if self._is_in_the_way(new.items[one], written)}
         self._follow_dependents()
         self.to_drop = self.created | self.rebuilt
         self.to_create = self.dropped | self.rebuilt
@@ -103,6 +110,33 @@ class Delta:
                     found.add(one)
                     queue += [one, *(column.id for column in old.columns(old.items[one]))]
         return sorted(old.address(old.items[one]) for one in found if not old.items[one].inherited)
+
+    def holds_rows_of(self) -> list[Item]:
+        """Columns and types made of the row type of a table whose columns changed. Their values changed with it."""
+        return [
+            item
+            for table in self.reshaped
+            for item in map(self.old.items.__getitem__, self.old.dependents[table])
+            if item.kind in ("domain", "composite type")
+            or (self.is_table_column(self.old, item) and item.parent != table)
+        ]
+
+    def _is_in_the_way(self, item: Item, written: set[str]) -> bool:
+        """A constraint that old rows may break, where rows are restored; or an index that has gained a partition."""
+        if item.kind in ("check", "foreign key"):
+            loses = any(
+                column.id not in self.new.items or column.id in self.retyped
+                for column in self.old.columns(self.old.parent(item))
+            )
+            return item.definition.endswith(" NOT VALID") and (item.parent in written or loses)
+        parts = [
+            self.new.items[one] for one in self.new.needs[item.id] if self.new.items[one].props.get("under") == item.id
+        ]
+        return any(
+            part.parent not in self.created | self.regrafted
+            and (part.id in self.created or (part.id in self.altered and not self.old.items[part.id].props["under"]))
+            for part in parts
+        )
 
     def _follow_dependents(self) -> None:
         new = self.new

@@ -6,13 +6,14 @@ columns, bare. The rows are restored there. Last come the old types, and then ev
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator, Mapping
 
 from airflow_rollback_provider.backends.postgres.schema import statements
 from airflow_rollback_provider.backends.postgres.schema.delta import Delta, in_order
 from airflow_rollback_provider.backends.postgres.schema.properties import Properties
 from airflow_rollback_provider.backends.postgres.schema.renames import rename_back
-from airflow_rollback_provider.backends.postgres.schema.sequences import Position, reposition
+from airflow_rollback_provider.backends.postgres.schema.sequences import Position, catch_up, note_position, reposition
 from airflow_rollback_provider.backends.postgres.schema.snapshot import ROUTINES, Item, Snapshot
 from airflow_rollback_provider.core.migrations import Recast
 from airflow_rollback_provider.core.names import quote
@@ -20,7 +21,23 @@ from airflow_rollback_provider.core.names import quote
 _BEFORE_ATTACHING = ("extension", "enum", "domain", "composite type", *ROUTINES, "sequence", "default", "column")
 _KINDS = (*_BEFORE_ATTACHING, "check", "key", "index", "table", "foreign key", "view", "materialized view")
 _WHOLE_NUMBERS = ("smallint", "integer", "bigint")
+_FRACTIONS = re.compile(r"numeric(\(.*\))?|real|double precision")
+_TEXTS = re.compile(r"text|character( varying)?(\(\d+\))?")
+_FAMILIES = [
+    re.compile(pattern)
+    for pattern in (
+        rf"smallint|integer|bigint|{_FRACTIONS.pattern}",
+        "integer|boolean",
+        "date|timestamp.*zone",
+        "jsonb?",
+    )
+]
 _BODIES_UNCHECKED = "SET LOCAL check_function_bodies = off"
+
+
+def _casts(old: str, new: str) -> bool:
+    """Postgres is known to cast the one to the other, and the new type outlives the undo."""
+    return any(family.fullmatch(old) and family.fullmatch(new) for family in _FAMILIES) or bool(_TEXTS.fullmatch(new))
 
 
 class Undoing:
@@ -40,7 +57,9 @@ class Undoing:
         self.recasts = tuple(
             self._recast(item) for item in self.as_text if not self._comes_with_parent(self._old, item)
         )
-        self.prepare = self._guarded([*self._release(), *self._drop(), *rename_back(delta), *self._make_room()])
+        self.prepare = self._guarded(
+            [*self._note_positions(), *self._release(), *self._drop(), *rename_back(delta), *self._make_room()]
+        )
         self.finish = self._guarded([*self._constrain(), *self._decorate()])
 
     def _guarded(self, found: list[str]) -> tuple[str, ...]:
@@ -64,6 +83,15 @@ class Undoing:
         attached_later = snapshot is self._old and table.id in self._delta.to_create and table.props["bound"]
         return not (attached_later or table.id in self._delta.regrafted)
 
+    def _successors(self) -> list[Item]:
+        """Dropped sequences whose name a new one took. Rows may have drawn on that one since."""
+        new = self._new
+        made = {new.address(item) for item in self._items(new, self._delta.to_drop) if item.kind == "sequence"}
+        return [item for item in self._items(self._old, set(self._positions)) if self._old.address(item) in made]
+
+    def _note_positions(self) -> Iterator[str]:
+        return (note_position(self._old, item) for item in self._successors())
+
     def _release(self) -> Iterator[str]:
         new, delta = self._new, self._delta
         for item in self._items(new, delta.to_alter):
@@ -84,7 +112,9 @@ class Undoing:
                 new.table_of(new.items[one]) == new.table_of(item) or not new.items[one].parent
                 for one in new.needs[item.id]
             )
-            return item.parent in delta.to_drop and (item.kind == "column" or (own_table and not calls))
+            return item.parent in delta.to_drop and (
+                item.kind == "column" or bool(item.props.get("under")) or (own_table and not calls)
+            )
 
         def unit(one: str) -> str:
             item = new.items[one]
@@ -95,7 +125,8 @@ class Undoing:
         going = delta.to_drop | delta.retyped
         first: dict[str, set[str]] = {unit(item.id): set() for item in reversed(self._items(new, going))}
         for one in going:
-            first[unit(one)] |= {unit(other) for other in new.dependents[one] & going} - {unit(one)}
+            parent_index = new.items[one].props.get("under") if unit(one) != one else None
+            first[unit(one)] |= {unit(other) for other in (new.dependents[one] & going) - {parent_index}} - {unit(one)}
             # What is done to a parent's column is done to its children's, so their indexes and defaults go first.
             if new.items[one].inherited:
                 twins = [c.id for p in new.table_of(new.items[one]).props["parents"] for c in new.children[p]]
@@ -184,6 +215,7 @@ class Undoing:
             yield f"REFRESH MATERIALIZED VIEW {old.sql(item)}{'' if item.props['populated'] else ' WITH NO DATA'}"
         for stage in (Properties.owner, Properties.settings, Properties.grants):
             yield from (statement for properties in changed for statement in stage(properties))
+        yield from (catch_up(old, item) for item in self._successors())
         for one, position in self._positions.items():
             if one not in delta.to_create:
                 yield from reposition(old, old.items[one], position, fresh=False)
@@ -209,8 +241,7 @@ class Undoing:
     def _recast(self, column: Item) -> Recast:
         old, now = self._old, self._new.items.get(column.id)
         table = old.parent(column)
-        built_in = now is not None and "." not in now.definition
-        interim = now.definition if now and built_in else None
-        via = "numeric" if column.definition in _WHOLE_NUMBERS and interim not in (*_WHOLE_NUMBERS, None) else None
+        interim = now.definition if now and _casts(column.definition, now.definition) else None
+        via = "numeric" if column.definition in _WHOLE_NUMBERS and _FRACTIONS.fullmatch(interim or "") else None
         fills = column in self.added and self._fills(column)
         return Recast(old.sql(table), old.label(table), column.name, column.definition, interim, via, fills)

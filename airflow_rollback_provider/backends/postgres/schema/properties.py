@@ -185,6 +185,11 @@ class Properties:
         start = altering(snapshot, snapshot.parent(item))
         if self._differs("enabled"):
             yield f"{start} {_ENABLED[goal['enabled']]} {keyword(item)} {quote(item.name)}"
+        if self._differs("index_comment"):
+            yield f"COMMENT ON INDEX {index_of(snapshot, item)} IS {literal(goal['index_comment'])}"
+        targets = dict.fromkeys(self._now.get("targets") or (), -1) | (goal.get("targets") or {})
+        for number, target in targets.items() if self._differs("targets") else ():
+            yield f"ALTER INDEX {index_of(snapshot, item)} ALTER COLUMN {number} SET STATISTICS {target}"
         if self._differs("replica") and goal["replica"]:
             yield f"{start} REPLICA IDENTITY USING INDEX {quote(item.name)}"
         if self._differs("clustered"):

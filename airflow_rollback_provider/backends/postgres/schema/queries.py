@@ -61,11 +61,11 @@ _CLASS_KNOWN = """oid relname relnamespace reltype relowner relfilenode relpages
     relminmxid relacl reloptions relpartbound relispartition relrowsecurity relforcerowsecurity relreplident
     relpersistence relispopulated"""
 _INDEX_PROPS = """'clustered', i.indisclustered, 'replica', i.indisreplident,
+    'targets', (SELECT jsonb_object_agg(attnum, attstattarget) FROM pg_attribute WHERE attrelid = x.oid AND attstattarget >= 0),
     'under', (SELECT coalesce((SELECT 'pg_constraint:' || k.oid FROM pg_constraint k WHERE k.conindid = inhparent
                                AND k.contype IN ('p', 'u', 'x')), 'pg_class:' || inhparent)
               FROM pg_inherits WHERE inhrelid = i.indexrelid)"""
-_INDEX_REST = """jsonb_build_array(x.reloptions, x.reltablespace, x.relkind = 'I' AND i.indisvalid,
-    ARRAY(SELECT attstattarget FROM pg_attribute WHERE attrelid = x.oid ORDER BY attnum))"""
+_INDEX_REST = """jsonb_build_array(x.reloptions, x.reltablespace, x.relkind = 'I' AND i.indisvalid)"""
 
 ITEMS = [
     f"""SELECT 'pg_namespace:' || oid, 'schema', nspname::text, NULL, NULL, FALSE, '', '', '',
@@ -141,8 +141,8 @@ ITEMS = [
         contype IN ('c', 'f') AND coninhcount > 0,
         concat(convalidated, condeferrable, condeferred, to_jsonb(k) ->> 'conenforced', x.reloptions), '',
         pg_get_constraintdef(k.oid),
-        jsonb_build_object({_comment("pg_constraint", "k.oid")}, {_INDEX_PROPS}),
-        jsonb_build_array(conislocal, {_INDEX_REST}, obj_description(x.oid, 'pg_class'))
+        jsonb_build_object({_comment("pg_constraint", "k.oid")}, {_INDEX_PROPS}, 'index_comment', obj_description(x.oid, 'pg_class')),
+        jsonb_build_array(conislocal, {_INDEX_REST})
     FROM pg_constraint k LEFT JOIN pg_index i ON indexrelid = conindid AND contype <> 'f' LEFT JOIN pg_class x ON x.oid = indexrelid
     WHERE contype IN ('c', 'f', 'p', 'u', 'x')
     AND (conrelid IN {_RELATIONS} OR (contypid <> 0 AND connamespace IN {SCHEMAS} AND {_own("pg_type", "contypid")}))

@@ -23,6 +23,22 @@ def make_transactional(name: str, cache: object) -> str:
     return f"ALTER SEQUENCE {name} CACHE {cache}"
 
 
+def note_position(snapshot: Snapshot, item: Item) -> str:
+    """Of the sequence that has its name now."""
+    drawn = "CASE WHEN is_called THEN CAST(last_value AS text) ELSE '' END"
+    return f"SELECT set_config('{_setting(item)}', {drawn}, true) FROM {snapshot.sql(item)}"
+
+
+def catch_up(snapshot: Snapshot, item: Item) -> str:
+    name, noted = snapshot.sql(item), f"CAST(nullif(current_setting('{_setting(item)}'), '') AS bigint)"
+    behind = ">=" if "INCREMENT BY -" in item.props["steps"] else "<="
+    return f"SELECT setval({literal(name)}, {noted}) FROM {name} WHERE last_value {behind} {noted}"
+
+
+def _setting(item: Item) -> str:
+    return "rollback.sequence_" + item.id.partition(":")[2]
+
+
 def reposition(snapshot: Snapshot, item: Item, position: Position, *, fresh: bool) -> Iterator[str]:
     name, steps = snapshot.sql(item), item.props["steps"]
     behind, furthest = (">", "min") if "INCREMENT BY -" in steps else ("<", "max")

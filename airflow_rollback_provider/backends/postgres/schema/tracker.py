@@ -6,7 +6,12 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING
 
 from airflow_rollback_provider.backends.migrations.engine import Comparison, Difference, Move, Tracker
-from airflow_rollback_provider.backends.postgres.recorder import FIRST_USER_OID, read_counts, refuse_foreign_writes
+from airflow_rollback_provider.backends.postgres.recorder import (
+    FIRST_USER_OID,
+    read_counts,
+    refuse_foreign_writes,
+    refuse_setval,
+)
 from airflow_rollback_provider.backends.postgres.schema.delta import Delta
 from airflow_rollback_provider.backends.postgres.schema.inverse import Undoing
 from airflow_rollback_provider.backends.postgres.schema.queries import MODELLED_CATALOGS
@@ -70,6 +75,7 @@ class PostgresTracker(Tracker):
                 f"WHERE seqrelid = CAST({expression} AS regclass)"
             )
             session.execute(make_transactional(name, cache) for name, cache in session.query(query))
+        refuse_setval(session, statement.text)
         session.run_users(statement.text)
         session.hurry()
         self._require_modelled()
@@ -87,7 +93,10 @@ class PostgresTracker(Tracker):
         self._require_modelled()
         refuse_foreign_writes(self._session)
         old, new = self._old, take_snapshot(self._session)
-        delta = self._delta = Delta(old, new)
+        counted = {f"pg_class:{oid}" for oid in self._changed(self._first) if oid >= FIRST_USER_OID}
+        rewritten = {one for one, file in new.files.items() if old.files.get(one) != file}
+        self._written = (counted | rewritten) & new.items.keys()
+        delta = self._delta = Delta(old, new, self._written)
         for owner in old.residue.keys() & new.residue.keys():
             if old.residue[owner] != new.residue[owner] and owner not in delta.altered:
                 raise _unmodelled(
@@ -95,18 +104,16 @@ class PostgresTracker(Tracker):
                 )
         if old.strangers != new.strangers:
             raise _unmodelled(f"an entry of {min(old.strangers ^ new.strangers).partition(':')[0]}")
-        counted = {f"pg_class:{oid}" for oid in self._changed(self._first) if oid >= FIRST_USER_OID}
         for one in counted - new.items.keys():
             if new.whole(one) not in delta.created and self._session.renamed(int(one.split(":")[1])):
                 raise _unmodelled("the rows of a table that belongs to an extension or to the undo's own records")
-        self._written = (
-            counted | {one for one, file in new.files.items() if old.files.get(one) != file}
-        ) & new.items.keys()
         tables = tuple(new.sql(new.items[one]) for one in sorted(self._written) if new.items[one].kind == "table")
         return Comparison(new.digests, frozenset(delta.addresses(with_rebuilt=False)), tables)
 
     def difference(self) -> Difference:
         delta, old, new = self._delta, self._old, self._delta.new
+        if holders := delta.holds_rows_of():
+            raise _unmodelled(f"the values of the {old.address(holders[0])}, whose type is a table's row")
         for one in delta.to_create:
             if old.items[one].kind == "extension" and any(old.whole(file) == one for file in old.files):
                 raise _unmodelled(f"the tables of the {old.address(old.items[one])}")
@@ -178,9 +185,6 @@ class PostgresTracker(Tracker):
         for item in sequences:
             if item.id not in self._delta.to_create:
                 yield f"{old.address(item)} is only ever moved forward by the undo."
-        for column in undoing.as_text:
-            if column.id in self._delta.retyped and not column.inherited:
-                yield f"In rows added later, {old.label(column)} is only cast back: no USING is reversed."
 
     def _may_read(self, sequence: Item) -> bool:
         return bool(self._session.value(f"SELECT has_sequence_privilege(CAST({_oid(sequence)} AS oid), 'SELECT')"))
