@@ -167,6 +167,7 @@ class SchemaPlan:
     :param remains: effects that the undo cannot take back. With any, the saga ends `compensated`.
     :param locks: `table: mode`, for each lock that it holds on a table that existed.
     :param dependents: the views, foreign keys and triggers that depend on what it changes.
+    :param objects: the names of the whole objects that it changed, and `uses` of those that they rest on.
     :param touched: rows in each table that it alters, counted or estimated, by the table's name before it.
     :param proof: how the undo was tried before the commit.
     :param given: the author's own undo, statement by statement.
@@ -180,6 +181,8 @@ class SchemaPlan:
     remains: tuple[str, ...] = ()
     locks: tuple[str, ...] = ()
     dependents: tuple[str, ...] = ()
+    objects: tuple[str, ...] = ()
+    uses: tuple[str, ...] = ()
     touched: dict[str, int] = field(default_factory=dict)
     proof: str = ""
     given: tuple[str, ...] = ()

@@ -8,7 +8,7 @@ from airflow_rollback_provider import sql
 from airflow_rollback_provider.backends import backend_for
 from airflow_rollback_provider.core.errors import Code, RollbackError
 from airflow_rollback_provider.core.events import Action
-from airflow_rollback_provider.core.plans import TablePlan, UndoPlan, whole_table
+from airflow_rollback_provider.core.plans import TablePlan, UndoPlan
 from airflow_rollback_provider.core.saga import Saga, TargetRef
 from airflow_rollback_provider.service.journal import Journal
 
@@ -25,15 +25,16 @@ def overlapping(
         other = journal.load(other_id)
         for step in other.live:
             if step.plan and step.target and step.target.id == target.id and step.order > after:
-                for table in _footprint(step.plan):
+                for table in _footprint(step.plan, with_uses=True):
                     if table.label in ours and not sql.disjoint(ours[table.label].where, table.where, dialect):
                         yield other, table
 
 
-def _footprint(plan: UndoPlan) -> list[TablePlan]:
-    """A migration's slice is all of each table that it touched."""
+def _footprint(plan: UndoPlan, *, with_uses: bool = False) -> list[TablePlan]:
+    """A migration's slice is all of each table, and each other object, that it touched."""
     written = {table.label: table for table in plan.written}
-    return [written.get(label) or whole_table(label) for label in plan.labels]
+    objects = (*plan.schema.objects, *(plan.schema.uses if with_uses else ())) if plan.schema else ()
+    return [written.get(label) or TablePlan("", "", label) for label in dict.fromkeys([*plan.labels, *objects])]
 
 
 def built_on(journal: Journal, saga: Saga, *, transitive: bool = False) -> list[Saga]:

@@ -61,6 +61,8 @@ class Difference:
     notes: Sequence[str] = ()
     remains: Sequence[str] = ()
     dependents: Sequence[str] = ()
+    objects: Iterable[str] = ()
+    uses: Iterable[str] = ()
     unread: Sequence[str] = ()
 
 

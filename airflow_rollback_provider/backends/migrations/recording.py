@@ -96,6 +96,8 @@ class Recording:
             notes=tuple(notes),
             remains=tuple(difference.remains),
             dependents=tuple(difference.dependents),
+            objects=tuple(sorted(difference.objects)),
+            uses=tuple(sorted(difference.uses)),
             touched=touched,
         )
         saved = tuple(table for table in tables if table.saved)

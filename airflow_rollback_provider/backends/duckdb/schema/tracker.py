@@ -30,6 +30,10 @@ def _mentions(text: str, after: str, name: str) -> bool:
     return bool(re.search(rf'({after}|\.)\s*"?{re.escape(name)}"?(?![\w.])', text, re.I))
 
 
+def _reads(view: Entry, name: str) -> bool:
+    return _mentions(view.definition.partition(" AS ")[2], "FROM|JOIN|,", name)
+
+
 class DuckDBTracker(Tracker):
     _new: Snapshot
 
@@ -121,6 +125,10 @@ class DuckDBTracker(Tracker):
                 for pair in undoing.rebuilt.values()
             ],
             dependents=self._dependents([*(pair.was for pair in moved), *lost]),
+            objects=set(map(_label, (*undoing.goes, *undoing.comes))),
+            uses={
+                _label(used) for entry in undoing.goes for used in new.entries.values() if self._rests_on(entry, used)
+            },
         )
 
     def _require_views_bind(self, inverse: Inverse) -> None:
@@ -171,6 +179,11 @@ class DuckDBTracker(Tracker):
                 yield Pair(was, now, {name: self._links[key] for name, key in keys.items() if key in self._links})
             elif now := new.entries.get(was.id):
                 yield Pair(was, now, {origin: name for name, origin in self._origins[was.id].items()})
+
+    def _rests_on(self, entry: Entry, used: Entry) -> bool:
+        if used.kind == "schema":
+            return entry.schema == used.schema
+        return (entry.id, used.id) in self._new.needs or (entry.kind == "view" and _reads(entry, used.name))
 
     def _move(self, pair: Pair, undoing: Undoing) -> Move:
         stored = [column.name for column in undoing.stored(pair.was)]
@@ -237,7 +250,7 @@ class DuckDBTracker(Tracker):
             for view in (
                 entry for entry in old.entries.values() if entry.kind == "view" and entry.address not in found
             ):
-                if _mentions(view.definition.partition(" AS ")[2], "FROM|JOIN|,", name):
+                if _reads(view, name):
                     found.add(view.address)
                     queue.append(view)
         return sorted(found)

@@ -118,6 +118,8 @@ class Properties:
             tuple(entry[:3]) for entry in self._now.get("acl", ())
         }
         owner = holder.props["owner"]
+        # What had been granted to the role that is the owner again has become the owner's own.
+        now = {("" if role == owner else role, *rest) for role, *rest in now}
         if self._is_fresh and snapshot.default_grantees and not column:
             yield f"REVOKE ALL {target} FROM {commas(dict.fromkeys(['PUBLIC', owner, *snapshot.default_grantees]))}"
             now = set()

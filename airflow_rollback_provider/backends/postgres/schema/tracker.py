@@ -154,6 +154,14 @@ class PostgresTracker(Tracker):
                 f"{old.address(item)} was stale, and comes back refreshed" for item in views if self._stale.get(item.id)
             ],
             dependents=delta.blast_radius(tables & old.items.keys()),
+            objects={
+                side.label(side.table_of(side.items[one])) for side in (old, new) for one in changed & side.items.keys()
+            },
+            uses={
+                new.label(new.table_of(new.items[needed]))
+                for one in changed & new.items.keys()
+                for needed in new.needs[one]
+            },
             unread=[old.sql(item) for item in unread],
         )
 
