@@ -27,7 +27,7 @@ def remember(session: Session, move: Move, name: str) -> Doomed | None:
     doomed = Doomed(table.sql, table.label, columns, tuple(n for n in table.key if n not in columns), whole)
     hashes = _hashes(spell, table, doomed)
     rows = f"SELECT h, k, count(*) AS n FROM {hashes} x WHERE filled GROUP BY h, k"
-    if not whole and not move.written:
+    if not whole and move.uniform:
         first = replace(table, sql=f"(SELECT * FROM {spell.rows_of(table)} LIMIT 1) one", partitioned=True)
         rows = (
             f"SELECT alone AS h, '' AS k, CAST(NULL AS bigint) AS n FROM {_hashes(spell, first, doomed)} x WHERE filled"

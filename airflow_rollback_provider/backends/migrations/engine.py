@@ -23,6 +23,7 @@ class Move:
     :param lost: the old names of the stored columns that were dropped or retyped.
     :param as_text: the old names of those that are text while the rows are restored.
     :param written: its rows may have changed.
+    :param uniform: each new column has one value in every row.
     """
 
     before: str | None
@@ -31,6 +32,7 @@ class Move:
     lost: frozenset[str] = frozenset()
     as_text: frozenset[str] = frozenset()
     written: bool = False
+    uniform: bool = False
 
     @property
     def needs_image(self) -> bool:

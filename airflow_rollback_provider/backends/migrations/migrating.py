@@ -217,6 +217,8 @@ class Migrator:
         session.forget()
         tracker = self._engine.track(())
         reversal = Reversal(self._engine, UndoRequest(plan, "", "", plan.rows), tracker, self._attempts.row_watch)
+        if with_rows and not given:
+            reversal.judge()
         if given:
             for statement in self._part.given:
                 tracker.run(replace(statement, text=statement.in_transaction))

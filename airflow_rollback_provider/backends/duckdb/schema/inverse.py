@@ -196,6 +196,8 @@ class Undoing:
         yield f"DROP TABLE {spare}"
 
     def _source(self, entry: Entry) -> str:
+        if entry.kind == "sequence":  # the catalog leaves out its schema
+            return f"CREATE SEQUENCE {self.sql(entry)}{entry.definition[entry.definition.rindex(' INCREMENT BY ') :]}"
         if not entry.kind.startswith("macro"):
             return entry.definition
         self._sources = macro_sources(self._session) if self._sources is None else self._sources

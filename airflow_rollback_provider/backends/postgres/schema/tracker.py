@@ -177,7 +177,8 @@ class PostgresTracker(Tracker):
         kept = {column.name: new.items[column.id].name for column in stored if column.id not in delta.to_create}
         as_text = frozenset(column.name for column in undoing.as_text if column.parent == one)
         lost = as_text | {column.name for column in stored if now and column.name not in kept}
-        return Move(old.sql(was) if was else None, after, kept, lost, as_text, one in self._written)
+        written = one in self._written
+        return Move(old.sql(was) if was else None, after, kept, lost, as_text, written, uniform=not written)
 
     def _notes(self, undoing: Undoing, sequences: list[Item]) -> Iterator[str]:
         old = self._old
