@@ -51,7 +51,7 @@ def test_their_value_in_a_new_column_is_a_conflict_and_an_overwrite_saves_it(duc
         "column of a new type": ("CREATE TYPE e AS ENUM ('a')", "CREATE TABLE o (v e)"),
         "view of a new column": ("ALTER TABLE t ADD c INTEGER", "CREATE VIEW theirs AS SELECT c FROM t"),
         "later column": ("ALTER TABLE t DROP note", "ALTER TABLE t ADD theirs INTEGER"),
-        "macro replaced": (MACRO, "CREATE OR REPLACE MACRO plus(a, b := 7) AS a + b"),
+        "macro replaced": (MACRO, "CREATE OR REPLACE MACRO plus(a, b := 7) AS b + a"),
         "name taken": ("DROP TABLE t", "CREATE TABLE t AS SELECT 1 AS theirs"),
     },
     quick=("row in a new table", "index"),
