@@ -43,7 +43,7 @@ CASES = {
 }
 
 
-@each("setup, sql", CASES, {"drop a table with grants", "drop a column under a policy"})
+@each("setup, sql", CASES, {"drop a table with grants"})
 def test_access(own_pg, app_role, setup, sql):
     own_pg.db.execute(setup.replace("APP", app_role))
     own_pg.cycle(sql.replace("APP", app_role))

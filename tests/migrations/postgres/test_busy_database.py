@@ -67,7 +67,7 @@ def test_a_migration_gives_up_when_the_table_stays_in_use(pg, sql):
     pg.assert_is(before)
 
 
-@each("sql", {"a column": "ALTER TABLE t DROP note", "the table": "DROP TABLE t"}, {"a column"})
+@each("sql", {"a column": "ALTER TABLE t DROP note", "the table": "DROP TABLE t"})
 def test_a_row_that_commits_while_the_migration_waits_is_saved(pg, sql):
     with blocked_by(pg.db, ADD_ROW3, lambda: pg.migrate(sql)) as migration:
         pass

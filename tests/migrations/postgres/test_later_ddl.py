@@ -41,7 +41,7 @@ DEPENDENTS = {
 }
 
 
-@each("ours, theirs", DEPENDENTS, {"a view of our column", "an index on our column"})
+@each("ours, theirs", DEPENDENTS, {"an index on our column"})
 def test_an_object_that_depends_on_ours_is_a_conflict(pg, ours, theirs):
     saga_id = pg.migrate(ours)
     pg.db.execute(theirs)
@@ -77,7 +77,7 @@ DRIFT = {
 }
 
 
-@each("setup, ours, theirs", DRIFT, {"our default changed", "the dropped table's name taken"})
+@each("setup, ours, theirs", DRIFT, {"our default changed"})
 def test_a_later_change_to_what_we_touched_is_drift(pg, setup, ours, theirs):
     pg.db.execute(setup)
     saga_id = pg.migrate(ours)

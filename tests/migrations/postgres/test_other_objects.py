@@ -204,13 +204,13 @@ SCHEMAS = {
 }
 
 
-@each("setup, sql", VIEW_CASES, {"replace with more columns", "drop materialized"})
+@each("setup, sql", VIEW_CASES, {"replace with more columns"})
 def test_views(pg, setup, sql):
     pg.db.execute(setup)
     pg.cycle(sql)
 
 
-@each("setup, sql", ROUTINES, {"drop cascade", "create a trigger and fire it"})
+@each("setup, sql", ROUTINES, {"drop cascade"})
 def test_functions_and_triggers(pg, setup, sql):
     pg.db.execute(setup)
     pg.cycle(sql)
@@ -222,7 +222,7 @@ def test_sequences(pg, setup, sql):
     pg.cycle(sql)
 
 
-@each("setup, sql", TYPES, {"add a label and use it", "remove a label by a swap"})
+@each("setup, sql", TYPES, {"add a label and use it"})
 def test_types(pg, setup, sql):
     pg.db.execute(setup)
     pg.cycle(sql)

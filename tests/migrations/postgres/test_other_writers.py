@@ -80,7 +80,7 @@ SURVIVING = {
 }
 
 
-@each("setup, ours, theirs", SURVIVING, {"beside a dropped column", "in a retyped column"})
+@each("setup, ours, theirs", SURVIVING, {"beside a dropped column"})
 def test_the_undo_ends_as_a_twin_in_which_only_they_wrote(pg, setup, ours, theirs):
     twin = pg.twin(setup, theirs)
     saga_id = pg.migrate(ours)
@@ -214,7 +214,7 @@ MISFITS = {
 }
 
 
-@each("setup, ours, theirs", MISFITS, {"text that would be cut", "a new label"})
+@each("setup, ours, theirs", MISFITS, {"text that would be cut"})
 def test_a_row_that_does_not_fit_the_old_schema_is_a_conflict(pg, setup, ours, theirs):
     pg.db.execute(setup)
     saga_id = pg.migrate(ours)

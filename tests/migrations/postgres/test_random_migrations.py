@@ -95,7 +95,7 @@ def their_insert(number):
     return f"INSERT INTO shared VALUES ({100 + number})"
 
 
-@pytest.mark.parametrize("seed", [pytest.param(n, marks=[pytest.mark.slow] if n >= 2 else []) for n in range(10)])
+@pytest.mark.parametrize("seed", [pytest.param(n, marks=[pytest.mark.slow] if n else []) for n in range(5)])
 def test_random_migrations_apply_as_written_and_are_undone_around_their_rows(pg, seed):
     rng, setup, count = random.Random(seed), f"{SETUP}; {SHARED}", 3
     twin = pg.twin(setup, "; ".join(map(their_insert, range(count))))

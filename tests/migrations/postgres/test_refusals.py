@@ -102,7 +102,7 @@ BORDERLINE = {
 }
 
 
-@each("setup, sql", BORDERLINE, {"a cascade to an operator"})
+@each("setup, sql", BORDERLINE)
 def test_a_rare_effect_is_refused_or_else_undone_exactly(admin_pg, setup, sql):
     admin_pg.db.execute(setup)
     before = admin_pg.dump()

@@ -120,7 +120,7 @@ BAD_UNDOS = {
 }
 
 
-@each("sql, undo_sql", BAD_UNDOS, {"loses the values", "writes elsewhere"})
+@each("sql, undo_sql", BAD_UNDOS, {"loses the values"})
 def test_a_given_undo_that_does_not_restore_is_refused(pg, sql, undo_sql):
     pg.db.execute(BAG)
     assert "given undo" in pg.refused(Code.NOT_UNDOABLE, sql, undo_sql=undo_sql)

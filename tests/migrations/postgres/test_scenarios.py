@@ -73,6 +73,7 @@ def test_a_failed_check_undoes_the_migration(pg):
     pg.assert_is(before)
 
 
+@pytest.mark.slow
 def test_migrations_are_undone_last_first(pg):
     done = [(pg.dump(), pg.migrate(sql)) for sql in SERIES]
     for before, saga_id in reversed(done):

@@ -76,7 +76,7 @@ HIDDEN = {
 }
 
 
-@each("setup, sql", MIXED, {"split a table", "write around a drop"})
+@each("setup, sql", MIXED, {"write around a drop"})
 def test_ddl_with_dml(pg, setup, sql):
     pg.db.execute(setup)
     pg.cycle(sql)

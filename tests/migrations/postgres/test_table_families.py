@@ -75,7 +75,7 @@ INHERITANCE = {
 }
 
 
-@each("setup, sql", PARTITION_CASES, {"attach", "drop all"})
+@each("setup, sql", PARTITION_CASES, {"drop all"})
 def test_partitions(pg, setup, sql):
     pg.db.execute(PARTITIONS, setup)
     pg.cycle(sql)

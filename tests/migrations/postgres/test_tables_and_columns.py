@@ -240,19 +240,19 @@ INDEXES = {
 }
 
 
-@each("setup, sql", TABLES, {"drop cascade", "rebuild and swap", "odd names"})
+@each("setup, sql", TABLES, {"rebuild and swap", "odd names"})
 def test_tables(pg, setup, sql):
     pg.db.execute(setup)
     pg.cycle(sql)
 
 
-@each("setup, sql", COLUMNS, {"drop from the middle", "drop keyless", "replace"})
+@each("setup, sql", COLUMNS, {"drop from the middle", "drop keyless"})
 def test_columns(pg, setup, sql):
     pg.db.execute(setup)
     pg.cycle(sql)
 
 
-@each("setup, sql", RETYPES, {"numeric to integer", "shorter text"})
+@each("setup, sql", RETYPES, {"numeric to integer"})
 def test_retypes(pg, setup, sql):
     pg.db.execute(setup)
     pg.cycle(sql)
