@@ -9,6 +9,8 @@ from airflow_rollback_provider.core.migrations import Classified, Doomed, Mode, 
 from airflow_rollback_provider.core.plans import TablePlan, UndoPlan
 from airflow_rollback_provider.sql.masking import mask
 
+UNDO_NOT_USED = "The given undo was not tried, and is not used: the derived one is."
+
 
 class Section(NamedTuple):
     """The entries of a `sql` section may span lines, and are not to be wrapped."""
@@ -44,6 +46,12 @@ def text(plan: UndoPlan) -> str:
     for section in sections(plan):
         lines += [f"{section.title}:", *(f"  {line}" for entry in section.entries for line in entry.splitlines())]
     return "\n".join(lines)
+
+
+def ignores_given_undo(plans: Iterable[UndoPlan | None]) -> bool:
+    """One undo cannot be proven for a migration that commits in parts, or outside a transaction."""
+    schemas = [plan.schema for plan in plans if plan and plan.schema]
+    return bool(schemas) and not any(schema.given for schema in schemas)
 
 
 def statements(said: Iterable[Classified]) -> list[str]:

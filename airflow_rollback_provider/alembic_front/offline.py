@@ -5,7 +5,6 @@ from __future__ import annotations
 import io
 import json
 import re
-import warnings
 from collections.abc import Iterable, Sequence
 from typing import Any
 from urllib.parse import quote as encode
@@ -60,12 +59,9 @@ def recorded_heads(parts: Iterable[StepState]) -> list[str] | None:
 
 
 def statements(project: Project, heads: Sequence[str]) -> list[str]:
-    from sqlalchemy.exc import SAWarning
-
     output = _Statements()
     try:
-        with project.opened(as_sql=True, starting_rev=list(heads) or None) as environment, warnings.catch_warnings():
-            warnings.filterwarnings("error", "Bound parameter .* rendering literal NULL", SAWarning)
+        with project.opened(as_sql=True, starting_rev=list(heads) or None) as environment:
             project.configure(
                 environment,
                 dialect_name="postgresql",
@@ -76,11 +72,13 @@ def statements(project: Project, heads: Sequence[str]) -> list[str]:
             )
             context: Any = environment.get_context()
             context.dialect._backslash_escapes = False
-            context.connection.execute = lambda *args, **options: _write(context, *args, **options)
+            _refuse_lost_values(context)
             environment.run_migrations()
             guard = _guard(_version_table(environment.context_opts), heads)
     except Exception as error:
-        online = "Offline, a revision cannot read the database. Write its data changes with op.execute()."
+        online = (
+            "Offline, a revision cannot read the database. Write its data changes with op.execute(), values and all."
+        )
         if isinstance(error, RollbackError) and (place := place_of(error)):
             error.message += f" That was{place}."
         raise project.failure(error, online) from None
@@ -97,15 +95,27 @@ def statements(project: Project, heads: Sequence[str]) -> list[str]:
     return [create.replace("CREATE TABLE", "CREATE TABLE IF NOT EXISTS", 1), guard, *rest]
 
 
-def _write(context: Any, statement: Any, parameters: Any = None, **options: Any) -> None:
-    """`op.get_bind().execute`. Alembic's own would drop the parameters, and write NULL in their place."""
-    if parameters or getattr(statement, "is_select", False):
-        raise RollbackError(
-            Code.NOT_UNDOABLE,
-            "An Alembic revision reads the database, or binds values, through op.get_bind(), which needs online mode.",
-            "Write its data changes with op.execute(), or run it online on Postgres.",
-        )
-    context.impl.execute(statement)
+def _refuse_lost_values(context: Any) -> None:
+    """Left to itself, Alembic drops the parameters given to `op.get_bind()`, and writes NULL for any that it lacks."""
+    from sqlalchemy import text
+
+    write = context.impl._exec
+
+    def checked(statement: Any, *args: Any, **options: Any) -> None:
+        statement = text(statement) if isinstance(statement, str) else statement
+        statement.compile(dialect=context.dialect).construct_params()
+        write(statement, *args, **options)
+
+    def through_bind(statement: Any, parameters: Any = None, **options: Any) -> None:
+        if parameters or getattr(statement, "is_select", False):
+            raise RollbackError(
+                Code.NOT_UNDOABLE,
+                "An Alembic revision reads the database, or binds values, through op.get_bind(). Offline, it cannot.",
+                "Write its data changes with op.execute(), or run it online on Postgres.",
+            )
+        checked(statement)
+
+    context.impl._exec, context.connection.execute = checked, through_bind
 
 
 def _version_table(options: dict[str, Any]) -> str:

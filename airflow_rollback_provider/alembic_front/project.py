@@ -68,9 +68,9 @@ class Project:
             return error
         place = place_of(error)
         if isinstance(error, CommandError) and not place:
-            return RollbackError(
-                Code.BAD_ARGUMENT, f"Alembic says: {str(error).rstrip('.')}.", "Check the revision and the project."
-            )
+            # What follows "identified by" would be masked as a password.
+            said = str(error).replace("revision identified by", "revision").rstrip(".")
+            return RollbackError(Code.BAD_ARGUMENT, f"Alembic says: {said}.", "Check the revision and the project.")
         if isinstance(error, ImportError | SyntaxError):
             what = error.name if isinstance(error, ImportError) else f"{error.filename}, line {error.lineno}"
             return RollbackError(

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 from airflow_rollback_provider.cli.call import Call
 from airflow_rollback_provider.cli.page import plural
+from airflow_rollback_provider.core.saga import Saga
 
 
 def undo_or_keep(call: Call, saga_id: str, *, keep: bool) -> None:
@@ -15,9 +16,9 @@ def undo_or_keep(call: Call, saga_id: str, *, keep: bool) -> None:
         call.out.offer("To accept it as it stands:", call.command("keep", saga_id, "--reason", "WHY"))
 
 
-def conflicts(call: Call, saga_id: str, *, may_skip: bool, sampled: bool) -> None:
+def conflicts(call: Call, saga_id: str, *, may_skip: bool, may_sample: bool) -> None:
     call.out.gap()
-    if not sampled:
+    if may_sample:
         call.out.offer("To see the rows in conflict:", call.command("undo", saga_id, "--dry-run", "--sample"))
     if may_skip:
         call.out.offer("To undo only the other rows:", call.command("undo", saga_id, "--on-conflict", "skip"))
@@ -40,6 +41,11 @@ def later_sagas(call: Call, saga_id: str, later: Sequence[str], *, undone: bool)
         call.out.offer("To undo the newest:", call.command("undo", later[0]))
     else:
         call.out.offer("To undo those first, and then this one:", call.command("undo", saga_id, "--cascade"))
+
+
+def unsampled(call: Call, saga: Saga) -> None:
+    if any(step.plan and step.plan.schema for step in saga.applied):
+        call.note("The rows of a migration, and of the steps before it, cannot be shown.")
 
 
 def merged_rows(call: Call, saga_id: str, number: int) -> None:

@@ -141,10 +141,12 @@ class StepOperator(BaseOperator):
         except RollbackError:
             if isinstance(change, Migration):
                 with suppress(RollbackError):
-                    self._log_plans(_parts(run.client.saga(saga.id), name))
+                    self._log_plans(change, _parts(run.client.saga(saga.id), name))
             raise
-        parts = _parts(run.client.saga(saga.id), name) if state.plan and state.plan.schema else [state]
-        self._log_plans(parts)
+        parts = [state]
+        if isinstance(change, Migration):
+            parts = _parts(run.client.saga(saga.id), name)
+            self._log_plans(change, parts)
         tables = [table for part in parts if part.plan for table in part.plan.tables]
         for table in tables:
             counts = f"{table.inserted:,} inserted, {table.updated:,} updated, {table.deleted:,} deleted"
@@ -159,12 +161,14 @@ class StepOperator(BaseOperator):
         """`parts` are what the ledger has of earlier tries."""
         return self.change()
 
-    def _log_plans(self, parts: list[StepState]) -> None:
+    def _log_plans(self, migration: Migration, parts: list[StepState]) -> None:
         from airflow_rollback_provider import plan_text
 
         for part in parts:
             if part.plan and part.plan.schema:
                 self.log.info("The plan of %s:\n%s", part.name, plan_text.text(part.plan))
+        if migration.undo_sql is not None and plan_text.ignores_given_undo(part.plan for part in parts):
+            self.log.warning(plan_text.UNDO_NOT_USED)
 
     def _require_open(self, saga: Saga) -> None:
         if saga.state is State.COMMITTED:

@@ -242,14 +242,19 @@ def _advice(saga: Saga, files: list[str], command: Callable[..., str]) -> Iterat
         yield "The ledger keeps no password. If the database needs one, add --db URL."
     migrations = [step for step in saga.live if step.plan and step.plan.schema]
     if saga.conflicts:
-        modes = "overwrite" if any(step.last_undo for step in migrations) else "skip or overwrite"
+        modes = (
+            "overwrite"
+            if any(step.last_undo and step.last_undo.conflicts for step in migrations)
+            else "skip or overwrite"
+        )
         yield f"Conflicts stop it. Add --dry-run to see them, then --on-conflict {modes}."
     if saga.state.needs_person:
         yield from ["To accept it as it stands:", f"  {command('keep', '--reason', 'WHY')}"]
     if migrations and not files:
         return
+    what = "The undo of only the steps after the migration," if migrations else "The same undo"
     if files:
-        yield f"The same undo as SQL, to run by hand: {', '.join(files)}. If it is not attached, print it with:"
+        yield f"{what} as SQL, to run by hand: {', '.join(files)}. If it is not attached, print it with:"
     else:
         yield "For the same undo as SQL, to run by hand:"
     yield f"  {command('show', '--sql')}"

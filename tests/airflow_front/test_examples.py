@@ -68,6 +68,26 @@ def test_cancel_orders_stands_or_falls_as_a_whole(dags, warehouse):
     assert warehouse.run("SELECT amount FROM raw.daily_totals ORDER BY order_date") == [(60,), (40,), (150,)]
 
 
+@both_engines
+def test_add_channel_takes_the_column_back_when_the_backfill_fails(dags, warehouse, mailbox):
+    def columns():
+        where = "table_schema = 'raw' AND table_name = 'orders' ORDER BY ordinal_position"
+        return warehouse.run(f"SELECT column_name, data_type FROM information_schema.columns WHERE {where}")
+
+    dag, before = dags.example("add_channel"), (columns(), warehouse.dump())
+    bad = run_dag(dag, BAD_DAY)
+    assert (bad.saga.state, (columns(), warehouse.dump())) == ("rolled_back", before), bad.saga.stop
+    assert (bad.tasks["repair.undo_widen"], bad.tasks["publish"]) == ("success", "upstream_failed")
+    assert re.search(r"created column \S*channel.* \(undone\)", mailbox.mails[0].text)
+
+    good = run_dag(dag, DAY)
+    assert (good.saga.state, good.tasks["publish"], warehouse.amounts()) == ("committed", "success", RELOADED)
+    assert warehouse.run("SELECT channel, count(*) FROM raw.orders GROUP BY 1 ORDER BY 1") == [("shop", 3), ("web", 5)]
+
+    assert RollbackClient().undo(good.saga.id).state == "rolled_back"
+    assert (columns(), warehouse.dump()) == before
+
+
 def test_what_is_typed_into_the_form_stays_a_value(dags, warehouse):
     typed = "it's {{ 7 * 7 }}' OR '1' = '1.sql"
     warehouse.run(f"UPDATE raw.orders SET status = $${typed}$$ WHERE id = 4")

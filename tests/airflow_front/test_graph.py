@@ -177,7 +177,7 @@ from airflow.serialization.serialized_objects import DagSerialization
 opened = []
 sys.addaudithook(lambda event, _: opened.append(event) if event in ("socket.connect", "sqlite3.connect") else None)
 bag = DagBag({str(EXAMPLES)!r})
-assert len(bag.dags) == 3 and not bag.import_errors, bag.import_errors
+assert len(bag.dags) == 4 and not bag.import_errors, bag.import_errors
 for dag in bag.dags.values():
     DagSerialization.to_dict(dag)
 heavy = ["duckdb", "psycopg", "great_expectations", "pandas", "airflow_rollback_provider.ledger"]

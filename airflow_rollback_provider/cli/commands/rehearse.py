@@ -51,6 +51,9 @@ def execute(call: Call) -> Reply:
     counts = Counter(map(records.verdict, found))
     tally = ", ".join(f"{counts[name]:,} {words}" for name, (words, _) in _VERDICTS.items() if counts[name])
     call.out.say(f"Rehearsed {plural(len(found), 'migration')}, and kept nothing: {tally}.")
+    for file, each in zip(files, found, strict=True):
+        if file.undo_sql is not None and not each.given_error and plan_text.ignores_given_undo(each.plans):
+            call.note(f"{file.name}: {plan_text.UNDO_NOT_USED}")
     if skipped:
         call.note(f"Left out, though their own tool would run them: {', '.join(skipped)}.")
     faults = [(each.name, problem) for each in found for problem in (each.error, each.given_error) if problem]

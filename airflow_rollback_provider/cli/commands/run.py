@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from airflow_rollback_provider import plan_text
 from airflow_rollback_provider.checks import Expectations
 from airflow_rollback_provider.cli import advice, records, statuses, views
 from airflow_rollback_provider.cli.call import Call, Reply
@@ -37,6 +38,8 @@ def execute(call: Call) -> Reply:
         return Reply(statuses.REFUSED, records.of_result(result), result.error)
     with call.meter.working("Running the change"):
         result = call.client.run(Target(args.db, args.conn_id), **request, dry_run=args.dry_run)
+    if args.undo_file and plan_text.ignores_given_undo(step.plan for step in result.steps):
+        call.note(plan_text.UNDO_NOT_USED)
     return report(call, result)
 
 

@@ -32,6 +32,7 @@ def execute(call: Call) -> Reply:
         with call.meter.working("Reading rows"):
             data["sample"] = call.client.sample(saga.id, args.sample or MERGED_ROWS, merged_only=args.merged)
         views.samples(call.out, data["sample"])
+        advice.unsampled(call, saga)
     if not args.merged and not saga.pruned:
         advice.merged_rows(call, saga.id, data["merged"])
     if saga.live and not saga.pruned:

@@ -39,6 +39,7 @@ def execute(call: Call) -> Reply:
             with call.meter.working("Reading rows"):
                 data["sample"] = call.client.sample(saga.id, args.sample)
             views.samples(call.out, data["sample"])
+            advice.unsampled(call, saga)
         except RollbackError as error:
             call.note("The rows could not be read.", error.problem)
     _advise(call, saga, result)
@@ -103,5 +104,6 @@ def _advise(call: Call, saga: Saga, result: Result) -> None:
         advice.merged_rows(call, str(each.saga_id), records.merged(applied))
         stuck = [step for step in each.steps if step.undo and step.undo.conflicts]
         if args.on_conflict != "overwrite" and stuck:
-            may_skip = args.on_conflict != "skip" and not all(step.plan and step.plan.schema for step in stuck)
-            advice.conflicts(call, str(each.saga_id), may_skip=may_skip, sampled=bool(args.sample))
+            by_row = not all(step.plan and step.plan.schema for step in stuck)
+            may_skip, may_sample = by_row and args.on_conflict != "skip", by_row and not args.sample
+            advice.conflicts(call, str(each.saga_id), may_skip=may_skip, may_sample=may_sample)
