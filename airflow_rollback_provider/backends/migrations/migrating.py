@@ -208,7 +208,7 @@ class Migrator:
             return _with_proof(plan, f"{which} run before the commit, and restored the schema and all {rows:,} rows.")
         return _with_proof(
             plan,
-            f"{which} run before the commit, and restored the schema. The {rows:,} rows are past rehearse_rows "
+            f"{which} run before the commit, and restored the schema. Its tables are past rehearse_rows "
             f"({limit:,}), so writing them back was not rehearsed.",
         )
 
