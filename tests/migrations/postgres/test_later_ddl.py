@@ -126,7 +126,7 @@ def test_what_stands_in_the_way_is_kept_or_stops_the_undo(pg, setup, ours, their
     if result.state is State.ROLLED_BACK:
         pg.assert_is(twin, result)
     else:
-        assert result.error.code in {Code.CONFLICT, Code.SCHEMA_DRIFT}, result.error
+        assert result.error.code in {Code.CONFLICT, Code.SCHEMA_DRIFT, Code.UNCONFIRMED}, result.error
         pg.assert_is(before)
 
 

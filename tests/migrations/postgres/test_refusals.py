@@ -8,7 +8,7 @@ from airflow_rollback_provider.core.errors import Code, RollbackError
 from airflow_rollback_provider.core.migrations import Migration, Reversibility
 from airflow_rollback_provider.core.saga import State
 from airflow_rollback_provider.testing.trial import code_of
-from tests.migrations.postgres.cases import COMPOSITE, FUNCTION, MATVIEW, PARTITIONS, each
+from tests.migrations.postgres.cases import COMPOSITE, FAMILY, FUNCTION, MATVIEW, PARTITIONS, each
 from tests.migrations.postgres.migration_trial import schema_plan
 
 COLLATION = 'CREATE COLLATION plain FROM "C"'
@@ -95,6 +95,8 @@ BORDERLINE = {
     "a large object removed": ("SELECT lo_from_bytea(4242, 'x')", computed("SELECT lo_unlink(4242)")),
     "a partition detached concurrently": (PARTITIONS, "ALTER TABLE p DETACH PARTITION p2 CONCURRENTLY"),
     "a key's triggers turned off": ("ALTER TABLE t ADD up int REFERENCES t", "ALTER TABLE t DISABLE TRIGGER ALL"),
+    "a child disinherited": (FAMILY, "ALTER TABLE kid NO INHERIT t"),
+    "a column dropped from the parent only": (FAMILY, "ALTER TABLE ONLY t DROP note"),
     "a sequence set back unseen": (
         "CREATE SEQUENCE q; SELECT setval('q', 50)",
         f"CREATE INDEX ON t (amt); {computed('SELECT setval($x$q$x$, 1)')}",

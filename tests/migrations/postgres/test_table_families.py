@@ -61,7 +61,6 @@ PARTITION_CASES = {
 INHERITANCE = {
     "create": ("", FAMILY),
     "inherit": ("CREATE TABLE kid (LIKE t); INSERT INTO kid SELECT * FROM t", "ALTER TABLE kid INHERIT t"),
-    "disinherit": (f"ALTER TABLE t ADD CHECK (amt > 0); {FAMILY}", "ALTER TABLE kid NO INHERIT t"),
     "drop the child": (f"{FAMILY}; ALTER TABLE kid ALTER amt SET DEFAULT 3, ALTER note SET NOT NULL", "DROP TABLE kid"),
     "drop the parent": (FAMILY, "DROP TABLE t CASCADE"),
     "add a column and a check": (
@@ -70,7 +69,6 @@ INHERITANCE = {
     ),
     "add a column that the child has": (FAMILY, "ALTER TABLE t ADD extra text"),
     "drop a column": (FAMILY, "ALTER TABLE t DROP note"),
-    "drop a column from the parent only": (FAMILY, "ALTER TABLE ONLY t DROP note"),
     "rename and retype": (FAMILY, "ALTER TABLE t RENAME amt TO n; ALTER TABLE t ALTER n TYPE bool USING n > 7"),
 }
 

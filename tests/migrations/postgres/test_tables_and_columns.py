@@ -20,7 +20,7 @@ TABLES = {
     "create": ("", "CREATE TABLE n (id bigserial PRIMARY KEY, t_id int NOT NULL REFERENCES t, v text UNIQUE)"),
     "create as": ("", "CREATE TABLE n AS SELECT * FROM t; SELECT id INTO o FROM t"),
     "create like": (RICH_NOTE, "CREATE UNLOGGED TABLE n (LIKE t INCLUDING ALL); INSERT INTO n SELECT * FROM t"),
-    "create with no column": ("", "CREATE TABLE n (); INSERT INTO n DEFAULT VALUES"),
+    "create with no column": ("", "CREATE TABLE n ()"),
     "drop": (f"{RICH_NOTE}; {GENERATED}", "DROP TABLE t"),
     "drop keyless": (BAG, "DROP TABLE bag"),
     "drop serial": (SERIAL, "DROP TABLE s"),

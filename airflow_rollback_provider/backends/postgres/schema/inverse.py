@@ -186,7 +186,9 @@ class Undoing:
                 yield from (statement for item in replaced for statement in statements.create(old, item))
             elif kind == "column":
                 yield from (self._fill(item) for item in self.added if self._fills(item))
-                yield from (s for item in changed if item.kind == "column" for s in self._properties(item).not_null())
+                for item in (item for item in changed if item.kind == "column"):
+                    if not (item.props["inherits_not_null"] and self._comes_with_parent(old, item)):
+                        yield from self._properties(item).not_null()
                 yield from self._make([item.id for item in waiting if item.props.get("identity")])
             elif kind == "table":
                 yield from self._attach(changed)

@@ -97,7 +97,8 @@ class Properties:
                 default = goal["default"]
                 yield f"{altering(snapshot, item)} {f'SET DEFAULT {default}' if default else 'DROP DEFAULT'}"
             if self._differs("required") and goal["required"]:
-                yield f"{altering(snapshot, item)} SET NOT NULL"
+                named = goal["required_as"] and f"ADD CONSTRAINT {quote(goal['required_as'])}"
+                yield f"{altering(snapshot, item)} {named or 'SET'} NOT NULL"
         elif item.kind == "extension" and not self._is_fresh and self._differs("home"):
             yield f"{altering(snapshot, item)} SET SCHEMA {snapshot.sql(snapshot.items[goal['home']])}"
         elif item.parent:

@@ -99,7 +99,9 @@ ITEMS = [
             'generated', CASE WHEN attgenerated <> '' THEN format(' GENERATED ALWAYS AS (%s) %s',
                 pg_get_expr(adbin, adrelid), CASE attgenerated WHEN 's' THEN 'STORED' ELSE 'VIRTUAL' END) END,
             'not_null', CASE WHEN attnotnull THEN coalesce((SELECT min(conname::text) FROM pg_constraint
-                WHERE conrelid = attrelid AND contype = 'n' AND conkey = ARRAY[attnum] AND conislocal), '') END,
+                WHERE conrelid = attrelid AND contype = 'n' AND conkey = ARRAY[attnum]), '') END,
+            'inherits_not_null', EXISTS (SELECT 1 FROM pg_constraint
+                WHERE conrelid = attrelid AND contype = 'n' AND conkey = ARRAY[attnum] AND NOT conislocal),
             'statistics', nullif(attstattarget, -1), 'storage', nullif(attstorage, t.typstorage), 'plain_storage', t.typstorage,
             'compression', nullif(to_jsonb(a) ->> 'attcompression', ''), 'options', coalesce(attoptions, '{{}}')),
         {
@@ -186,7 +188,8 @@ ITEMS = [
                 JOIN pg_type f ON f.oid = atttypid WHERE attrelid = t.typrelid), '') || ')' ELSE '' END,
         jsonb_build_object({_owned("t.typowner", "t.typacl", "'T'")}, {_comment("pg_type", "t.oid")},
             'labels', ARRAY(SELECT enumlabel FROM pg_enum WHERE enumtypid = t.oid ORDER BY enumsortorder),
-            'default', pg_get_expr(t.typdefaultbin, 0), 'required', t.typnotnull),
+            'default', pg_get_expr(t.typdefaultbin, 0), 'required', t.typnotnull,
+            'required_as', (SELECT min(conname::text) FROM pg_constraint WHERE contypid = t.oid AND contype = 'n')),
         jsonb_build_array(t.typstorage, ARRAY(SELECT description FROM pg_description
             WHERE classoid = 'pg_class'::regclass AND objoid = t.typrelid ORDER BY objsubid))
     FROM pg_type t LEFT JOIN pg_type b ON b.oid = t.typbasetype LEFT JOIN pg_class c ON c.oid = t.typrelid
@@ -200,6 +203,9 @@ SELECT classid::regclass || ':' || objid, refclassid::regclass || ':' || refobji
 WHERE objid > 16383 AND objsubid = 0 AND (deptype = 'e' OR (deptype = 'i' AND (
     classid IN ('pg_type'::regclass, 'pg_rewrite'::regclass)
     OR (classid = 'pg_class'::regclass AND refclassid IN ('pg_constraint'::regclass, 'pg_type'::regclass)))))
+UNION ALL
+SELECT 'pg_constraint:' || k.oid, 'pg_constraint:' || p.oid
+FROM pg_constraint k JOIN pg_constraint p ON p.oid = k.conparentid AND p.conrelid = k.conrelid
 UNION ALL
 SELECT 'pg_attrdef:' || d.oid, 'pg_class:' || adrelid || ':' || adnum
 FROM pg_attrdef d JOIN pg_attribute ON attrelid = adrelid AND attnum = adnum WHERE attgenerated <> ''"""

@@ -4,10 +4,13 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import NamedTuple
 
 from airflow_rollback_provider.backends.postgres.schema.snapshot import Item, Snapshot
 from airflow_rollback_provider.backends.postgres.schema.statements import literal
+from airflow_rollback_provider.backends.rows.session import Session
+from airflow_rollback_provider.core.errors import Code, RollbackError
 from airflow_rollback_provider.core.names import quote
 
 _COUNTABLE = ("smallint", "integer", "bigint")
@@ -21,6 +24,31 @@ class Position(NamedTuple):
 def make_transactional(name: str, cache: object) -> str:
     """Any ALTER gives the sequence a new file, and a later `setval` is then rolled back along with that."""
     return f"ALTER SEQUENCE {name} CACHE {cache}"
+
+
+@contextmanager
+def never_rewound(session: Session) -> Iterator[None]:
+    """Around code that may put a `setval` together. No rollback would take that back, so it is set forward again."""
+    query = (
+        "SELECT seqrelid, pg_relation_filenode(seqrelid), pg_sequence_last_value(seqrelid), seqincrement "
+        "FROM pg_catalog.pg_sequence JOIN pg_catalog.pg_class c ON c.oid = seqrelid WHERE relpersistence <> 't' "
+        "AND NOT seqcycle AND has_sequence_privilege(seqrelid, 'UPDATE') AND has_sequence_privilege(seqrelid, 'SELECT')"
+    )
+    before = {(oid, file): last for oid, file, last, _ in session.query(query) if last is not None}
+    yield
+    rewound = [
+        (oid, before[oid, file])
+        for oid, file, last, step in session.query(query)
+        if (oid, file) in before and (last is None or (last - before[oid, file]) * step < 0)
+    ]
+    session.execute(f"SELECT setval(CAST({oid} AS regclass), {last})" for oid, last in rewound)
+    if rewound:
+        raise RollbackError(
+            Code.NOT_UNDOABLE,
+            "It set a sequence back, which cannot be undone. The sequence is where it was again, and "
+            "nothing was changed.",
+            "Use ALTER SEQUENCE ... RESTART, or a setval of its own.",
+        )
 
 
 def note_position(snapshot: Snapshot, item: Item) -> str:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import nullcontext
 from typing import TYPE_CHECKING
 
 from airflow_rollback_provider.backends.migrations.engine import Comparison, Difference, Move, Tracker
@@ -15,7 +16,7 @@ from airflow_rollback_provider.backends.postgres.recorder import (
 from airflow_rollback_provider.backends.postgres.schema.delta import Delta
 from airflow_rollback_provider.backends.postgres.schema.inverse import Undoing
 from airflow_rollback_provider.backends.postgres.schema.queries import MODELLED_CATALOGS
-from airflow_rollback_provider.backends.postgres.schema.sequences import Position, make_transactional
+from airflow_rollback_provider.backends.postgres.schema.sequences import Position, make_transactional, never_rewound
 from airflow_rollback_provider.backends.postgres.schema.snapshot import Item, take_snapshot
 from airflow_rollback_provider.backends.rows.spelling import commas
 from airflow_rollback_provider.core.errors import Code, RollbackError
@@ -76,7 +77,8 @@ class PostgresTracker(Tracker):
             )
             session.execute(make_transactional(name, cache) for name, cache in session.query(query))
         refuse_setval(session, statement.text)
-        session.run_users(statement.text)
+        with never_rewound(session) if statement.said.name.startswith(("DO", "CALL")) else nullcontext():
+            session.run_users(statement.text)
         session.hurry()
         self._require_modelled()
 
