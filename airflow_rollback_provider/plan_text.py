@@ -9,7 +9,7 @@ from airflow_rollback_provider.core.migrations import Classified, Doomed, Mode, 
 from airflow_rollback_provider.core.plans import TablePlan, UndoPlan
 from airflow_rollback_provider.sql.masking import mask
 
-UNDO_NOT_USED = "The given undo was not tried, and is not used: the derived one is."
+UNDO_NOT_USED = "The given undo is not used, since the migration runs in parts: the derived one is."
 
 
 class Section(NamedTuple):

@@ -226,3 +226,5 @@ class MigrationPart:
     accepted_by: str | None = None
     rehearse_rows: int = REHEARSE_ROWS
     program: Program | None = field(default=None, repr=False)
+    probe: bool = False
+    """It stands for several parts, only to try their given undo. Not even a rehearsal keeps it."""

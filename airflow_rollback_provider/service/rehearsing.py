@@ -9,8 +9,25 @@ from itertools import islice
 from airflow_rollback_provider import sql
 from airflow_rollback_provider.backends.base import Backend
 from airflow_rollback_provider.core.errors import Problem, RollbackError
-from airflow_rollback_provider.core.migrations import Migration, MigrationPart
+from airflow_rollback_provider.core.migrations import Migration, MigrationPart, Mode
 from airflow_rollback_provider.service.results import Rehearsal
+
+
+def split_with_probe(migration: Migration, dialect: str) -> tuple[list[MigrationPart], tuple[MigrationPart, ...]]:
+    """The parts, and before them one that tries the given undo of several, if they can share a transaction.
+
+    Several parts are undone one by one, so a given undo for them all is only checked, and never run.
+    """
+    parts = sql.split_migration(migration, dialect)
+    if len(parts) == 1 and parts[0].mode is Mode.TRANSACTION:
+        return [], parts
+    statements = {one.said.number: one for part in parts for one in part.statements if one.in_transaction}
+    whole = MigrationPart(
+        tuple(statements.values()), given=parts[-1].given, rehearse_rows=migration.rehearse_rows, probe=True
+    )
+    modes = {part.mode for part in parts}
+    can_share = Mode.ACCEPTED not in modes and modes & {Mode.BUILD_INDEX, Mode.DROP_INDEX}
+    return [whole] if whole.given and can_share else [], tuple(replace(part, given=()) for part in parts)
 
 
 def rehearse_all(backend: Backend, migrations: Sequence[tuple[str, Migration]]) -> list[Rehearsal]:
@@ -45,8 +62,8 @@ def _read(name: str, migration: Migration, dialect: str) -> tuple[Rehearsal, tup
         return replace(rehearsal, error=error.problem), ()
     given_error: Problem | None = None
     try:
-        if len(parts) == 1:
-            parts = sql.split_migration(migration, dialect)
+        probes, parts = split_with_probe(migration, dialect)
+        parts = (*probes, *parts)
     except RollbackError as error:
         given_error = error.problem
     return replace(rehearsal, given_error=given_error), parts

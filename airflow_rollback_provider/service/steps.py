@@ -7,7 +7,6 @@ import json
 from dataclasses import dataclass, replace
 from typing import Any
 
-from airflow_rollback_provider import sql
 from airflow_rollback_provider.backends import backend_for
 from airflow_rollback_provider.backends.base import ABORTED, Backend
 from airflow_rollback_provider.core.changes import Backfill, Change, Step
@@ -23,6 +22,7 @@ from airflow_rollback_provider.service.journal import Journal, new_id, require_a
 from airflow_rollback_provider.service.lineage import refuse_overlap
 from airflow_rollback_provider.service.recovery import record_applied
 from airflow_rollback_provider.service.redaction import Secrets
+from airflow_rollback_provider.service.rehearsing import split_with_probe
 from airflow_rollback_provider.service.results import Result, StepReport
 from airflow_rollback_provider.service.targets import Targets
 
@@ -41,7 +41,8 @@ class StepRunner:
         """A migration whose statements cannot share a transaction is a step for each part. The last has its name."""
         require_active(saga)
         try:
-            *earlier, last = self._parts(step)
+            resumed = any(known.plan for name in (step.name, f"{step.name}#1") if (known := saga.steps.get(name)))
+            *earlier, last = self._parts(step, resumed=resumed)
         except RollbackError as error:
             self.record_failure(saga, step.name, error)
             raise
@@ -49,15 +50,17 @@ class StepRunner:
             self._run(self.journal.load(saga.id), part)
         return self._run(self.journal.load(saga.id) if earlier else saga, last)
 
-    def _parts(self, step: Step) -> list[Step]:
+    def _parts(self, step: Step, *, resumed: bool = False) -> list[Step]:
         if not isinstance(step.change, Migration):
             return [step]
-        dialect = backend_for(self.targets.resolve(step.target).engine).dialect
+        source = self.targets.resolve(step.target)
+        dialect = backend_for(source.engine).dialect
         self.checker.validate(step.checks, dialect)
-        parts = sql.split_migration(step.change, dialect)
-        if len(parts) > 1 or parts[0].mode is not Mode.TRANSACTION:
-            # One undo for them all could be rehearsed only by running them all in one transaction.
-            parts = tuple(replace(part, given=()) for part in parts)
+        probes, parts = split_with_probe(step.change, dialect)
+        if probes and not resumed:
+            with self.targets.open(source, step.limits) as backend:
+                if problem := backend.try_out(probes, lambda _: None)[0].given_error:
+                    raise RollbackError(Code(problem.code), problem.message, problem.fix)
         return [
             replace(
                 step,

@@ -81,12 +81,15 @@ def test_an_undo_file_that_loses_values_is_a_fault_that_stops_nothing(cli, eithe
     assert either.orders() == ORIGINAL
 
 
-def test_an_undo_file_that_cannot_be_tried_is_not_passed_in_silence(cli, pg):
-    Path("down.sql").write_text("DROP INDEX by_day")
-    sql = f"{ADD}; CREATE INDEX CONCURRENTLY by_day ON orders (day)"
-    ran = cli("rehearse", "--db", pg.url, "--sql", sql, "--undo-file", "down.sql")
-    assert "Part 2 of 2" in ran.out
-    assert "The given undo was not tried" in ran.err
+def test_the_undo_file_of_a_migration_in_parts_is_checked_and_not_used(cli, pg):
+    sql = "ALTER TABLE orders ADD extra text; CREATE INDEX CONCURRENTLY by_day ON orders (day)"
+    given = ["--db", pg.url, "--sql", sql, "--undo-file", "down.sql"]
+    Path("down.sql").write_text("DROP INDEX CONCURRENTLY by_day")
+    assert (cli("rehearse", *given).status, cli("run", *given).status) == (1, 2)
+    Path("down.sql").write_text("DROP INDEX CONCURRENTLY by_day; ALTER TABLE orders DROP extra")
+    ran = cli("rehearse", *given)
+    assert (ran.status, "Part 2 of 2" in ran.out) == (0, True)
+    assert "The given undo is not used" in ran.err
     assert pg.orders() == ORIGINAL
 
 

@@ -83,6 +83,8 @@ class Migrator:
     def within(self, attempt: str) -> Tried:
         """In the open transaction, which later parts go on in."""
         part = self._part
+        if part.probe:
+            return self._probe(attempt)
         if part.mode is Mode.MAINTENANCE:
             return Tried(self._journal(attempt))
         if part.mode is Mode.ACCEPTED:
@@ -99,6 +101,20 @@ class Migrator:
                     request = UndoRequest(plan, "", attempt + turn, plan.rows)
                     plan = MigrationUndo(self._engine, request).within(recorded=True).redo
         return replace(tried, plan=tried.plan and self._as_if_alone(tried.plan))
+
+    def _probe(self, attempt: str) -> Tried:
+        """It builds indexes under a lock, so large tables are spared. Any other fault is for the real parts to meet."""
+        session, limit = self._session, self._part.rehearse_rows
+        tables = find_all(self._engine, (name for one in self._part.statements for name in one.alters))
+        try:
+            with session.aside():
+                if all(session.count(f"(SELECT 1 FROM {table.sql} LIMIT {limit + 1})") <= limit for table in tables):
+                    self._attempts.within(lambda: self._proven(attempt))
+        except RollbackError as error:
+            return Tried(given_error=error.problem if isinstance(error, GivenUndoFails) else None)
+        finally:
+            session.forget()
+        return Tried()
 
     def _as_if_alone(self, plan: UndoPlan) -> UndoPlan:
         """The transaction also holds the locks of the parts before, and has run this one without CONCURRENTLY."""
