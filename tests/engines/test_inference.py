@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 
+from airflow_rollback_provider.core.changes import Slice
 from airflow_rollback_provider.core.errors import Code
 from airflow_rollback_provider.testing.conformance.base import (
     ADD_ROW3,
@@ -154,5 +155,5 @@ def test_a_procedure_is_followed_but_cannot_commit(pg):
         "GRANT SELECT ON t TO PUBLIC",
     ],
 )
-def test_ddl_hidden_in_a_block_is_refused(pg, ddl):
-    pg.refuse(Code.NOT_UNDOABLE, f"DO $$ BEGIN {ZERO}; EXECUTE '{ddl}'; END $$")
+def test_ddl_hidden_in_a_block_is_refused_in_a_change_to_rows(pg, ddl):
+    pg.refuse(Code.NOT_UNDOABLE, f"DO $$ BEGIN {ZERO}; EXECUTE '{ddl}'; END $$", Slice("t"))

@@ -27,9 +27,9 @@ def test_other_modes_stand_alone_and_settings_are_repeated():
     )
     assert shape(parts) == [
         ("transaction", [1, 2, 3]),
-        ("build_index", [4]),
-        ("maintenance", [5]),
-        ("maintenance", [6]),
+        ("build_index", [1, 2, 4]),
+        ("maintenance", [1, 2, 5]),
+        ("maintenance", [1, 2, 6]),
         ("transaction", [1, 2, 7]),
     ]
     assert {part.rehearse_rows for part in parts} == {7}
