@@ -69,9 +69,11 @@ def test_rows_that_a_policy_hides_from_us_are_not_lost(own_pg, postgres_server, 
 
 @pytest.mark.slow
 def test_their_row_that_a_policy_hides_from_us_is_not_dropped(own_pg, postgres_admin_url):
-    result = own_pg.attempt("CREATE TABLE n (a int); ALTER TABLE n ENABLE ROW LEVEL SECURITY, FORCE ROW LEVEL SECURITY")
+    hide = "ALTER TABLE n ENABLE ROW LEVEL SECURITY, FORCE ROW LEVEL SECURITY"
+    assert own_pg.attempt(f"CREATE TABLE n (a int); {hide}").state is State.REFUSED
+    result = own_pg.attempt("CREATE TABLE n (a int)")
     assert result.state is State.COMMITTED, result.error
     with psycopg.connect(postgres_admin_url, autocommit=True) as admin:
-        admin.execute("INSERT INTO n VALUES (1)")
+        admin.execute(f"{hide}; INSERT INTO n VALUES (1)")
         assert own_pg.client.undo(result.saga_id).state is State.COMMITTED
         assert admin.execute("SELECT * FROM n").fetchall() == [(1,)]

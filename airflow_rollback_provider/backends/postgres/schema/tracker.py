@@ -180,7 +180,9 @@ class PostgresTracker(Tracker):
         as_text = frozenset(column.name for column in undoing.as_text if column.parent == one)
         lost = as_text | {column.name for column in stored if now and column.name not in kept}
         written = one in self._written
-        return Move(old.sql(was) if was else None, after, kept, lost, as_text, written, uniform=not written)
+        # A column that is no longer generated is new to the undo, and has a value of its own in each row.
+        uniform = not written and not any(column.id in delta.rebuilt for column in new.children[one])
+        return Move(old.sql(was) if was else None, after, kept, lost, as_text, written, uniform)
 
     def _notes(self, undoing: Undoing, sequences: list[Item]) -> Iterator[str]:
         old = self._old
