@@ -39,7 +39,8 @@ constraints: | $(UV)
 
 $(INSTALLED): pyproject.toml constraints.txt | $(UV)
 	test -x $(BIN)/python || $(UV) venv .venv
-	$(UV) pip install --quiet --python $(BIN)/python --constraints constraints.txt --editable ".[all]" --group dev
+	$(UV) pip install --quiet --compile-bytecode --python $(BIN)/python --constraints constraints.txt \
+		--editable ".[all]" --group dev
 	touch $@
 
 # Debian's Python can have pip without venv, or venv without pip.
