@@ -14,7 +14,7 @@ from hypothesis import HealthCheck, settings
 
 from tests.support.missing import MISSING, missing
 from tests.support.postgres import VARIABLE, Database, PostgresServer, running_postgres
-from tests.support.postgres_programs import NoPostgresError
+from tests.support.programs import NotInstalledError
 
 # Airflow reads its settings when it is first imported, which is before any fixture runs.
 AIRFLOW_HOME = tempfile.mkdtemp(prefix="rollback-airflow-")
@@ -63,7 +63,7 @@ def postgres_server() -> Iterator[PostgresServer]:
     with ExitStack() as stack:
         try:
             server = stack.enter_context(running_postgres())
-        except NoPostgresError as error:
+        except NotInstalledError as error:
             missing(f"No Postgres ({error}). Install it, or set {VARIABLE} to a superuser URL or a bin folder.")
         yield server
 

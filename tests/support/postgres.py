@@ -25,6 +25,7 @@ SETTINGS = {
     "unix_socket_directories": "",
     "fsync": "off",
     "full_page_writes": "off",
+    "max_connections": "300",
     "timezone": "UTC",
 }
 

@@ -2,17 +2,16 @@
 
 from __future__ import annotations
 
-import fcntl
 import os
 import pwd
 import re
 import shutil
 import subprocess
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-TOOLS = Path(__file__).resolve().parents[2] / ".tools"
+from tests.support.programs import TOOLS, find_or_install
+
 PROGRAMS = ("initdb", "postgres", "psql", "pg_dump")
 OLDEST = 15  # MERGE
 USUAL_FOLDERS = (
@@ -23,10 +22,6 @@ USUAL_FOLDERS = (
     "usr/local/opt/postgresql*/bin",
     "Applications/Postgres.app/Contents/Versions/*/bin",
 )
-
-
-class NoPostgresError(Exception):
-    pass
 
 
 def unprivileged() -> dict[str, Any]:
@@ -56,45 +51,9 @@ def installed() -> Path | None:
 
 def obtain() -> Path:
     """The newest installed Postgres; failing that one from conda-forge, or else from apt."""
-    if bindir := installed():
-        return bindir
-    TOOLS.mkdir(exist_ok=True)
-    failures = []
-    with (TOOLS / "postgres.lock").open("w") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
-        if bindir := installed():  # by another xdist worker
-            return bindir
-        for commands in _installers():
-            failure = _run_all(commands)
-            if not failure and (bindir := installed()):
-                return bindir
-            failures.append(failure or f"{commands[0][0]} gave no usable Postgres")
-    raise NoPostgresError("; ".join(failures) or "no micromamba, mamba or conda to install it with, and no apt as root")
-
-
-def _installers() -> Iterator[list[list[str]]]:
-    conda = next(filter(None, map(shutil.which, ("micromamba", "mamba", "conda"))), None)
     # Under root's home folder, say, the server's user could not reach what was installed.
-    if conda and _as_server_user("test", "-x", TOOLS) is not None:
-        prefix = str(TOOLS / "postgres")
-        yield [[conda, "create", "-y", "-q", "-p", prefix, "--override-channels", "-c", "conda-forge", "postgresql"]]
-    if os.geteuid() == 0 and shutil.which("apt-get"):
-        yield [["apt-get", "update"], ["apt-get", "install", "-y", "--no-install-recommends", "postgresql"]]
-
-
-def _run_all(commands: list[list[str]]) -> str | None:
-    """Why they failed, if they did."""
-    env = {**os.environ, "DEBIAN_FRONTEND": "noninteractive"}
-    for command in commands:
-        try:
-            done = subprocess.run(
-                command, env=env, stdin=subprocess.DEVNULL, capture_output=True, text=True, timeout=600
-            )
-        except subprocess.TimeoutExpired:
-            return f"{command[0]} timed out"
-        if done.returncode:
-            return f"{command[0]} failed: {(done.stderr or done.stdout).strip()[-300:]}"
-    return None
+    reachable = _as_server_user("test", "-x", TOOLS.parent) is not None
+    return find_or_install("postgresql", installed, TOOLS / "postgres" if reachable else None)
 
 
 def _as_server_user(*command: str | Path) -> str | None:
