@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from airflow_rollback_provider.alembic_front import alembic_upgrade
     from airflow_rollback_provider.checks import Contract, Expectations, SqlCheck, VolumeCheck
     from airflow_rollback_provider.client import RollbackClient
-    from airflow_rollback_provider.core.changes import Slice
+    from airflow_rollback_provider.core.changes import Batch, Slice
     from airflow_rollback_provider.core.errors import RollbackError
     from airflow_rollback_provider.core.migrations import Migration
     from airflow_rollback_provider.notifications import EscalateWithUndo
@@ -29,6 +29,7 @@ __version__ = "0.1.0"
 __all__ = [
     "AlembicUpgradeOperator",
     "BackfillOperator",
+    "Batch",
     "Contract",
     "EscalateWithUndo",
     "Expectations",
@@ -47,6 +48,7 @@ __all__ = [
 _HOMES = {
     "AlembicUpgradeOperator": "operators",
     "BackfillOperator": "operators",
+    "Batch": "core.changes",
     "Contract": "checks",
     "EscalateWithUndo": "notifications",
     "Expectations": "checks",

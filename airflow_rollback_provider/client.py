@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import getpass
 import os
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, datetime
 from itertools import islice
 
 from airflow_rollback_provider.backends.base import Finding
@@ -13,17 +13,18 @@ from airflow_rollback_provider.core.errors import Code, Problem, RollbackError
 from airflow_rollback_provider.core.ports import Progress
 from airflow_rollback_provider.core.saga import Saga
 from airflow_rollback_provider.hooks import AirflowConnections, hide
+from airflow_rollback_provider.hooks.dag_files import find_functions
 from airflow_rollback_provider.ledger import Ledger
 from airflow_rollback_provider.notifications.courier import Courier
-from airflow_rollback_provider.service import SagaService
-from airflow_rollback_provider.service.escalation_delivery import (
-    NO_ROUTE,
-    Delivery,
-    Dispatch,
-    Outbox,
-    Route,
-    recorded_routes,
-)
+from airflow_rollback_provider.hooks.runs import DatabaseRuns
+from airflow_rollback_provider.service.bulk import Bulk
+from airflow_rollback_provider.service.dispatch import Dispatch, is_news, recorded_routes
+from airflow_rollback_provider.service.escalation_delivery import NO_ROUTE
+from airflow_rollback_provider.service.notices import is_failing
+from airflow_rollback_provider.service.paging import RECENT_SAGAS
+from airflow_rollback_provider.service.selection import BackfillRun
+from airflow_rollback_provider.service.survey import Survey
+from airflow_rollback_provider.service.sweeping import Runs, Sweep, SweepReport
 from airflow_rollback_provider.settings import (
     LEDGER_CONN_ID,
     Settings,
@@ -32,13 +33,8 @@ from airflow_rollback_provider.settings import (
     read_settings,
 )
 
-EAGER_ROUNDS = 5
-PATIENT_PAUSE = timedelta(hours=1)
-RECENT_SAGAS = 200
-RETRIES_IN_PASSING = 5
 
-
-class RollbackClient(SagaService):
+class RollbackClient(Bulk):
     """Runs and undoes changes. Given a ledger and URLs, it imports Airflow only to send an escalation.
 
     :param ledger: a SQLite file or a Postgres URL. By default `[rollback] ledger_url`, else the connection
@@ -46,6 +42,8 @@ class RollbackClient(SagaService):
     :param actor: who acts, for the receipts; the OS user by default.
     :param lock_timeout: seconds to wait for a lock, where a step sets none.
     """
+
+    courier: Courier
 
     def __init__(
         self,
@@ -73,29 +71,25 @@ class RollbackClient(SagaService):
             hide=hide,
             lock_timeout=self.settings.lock_timeout if lock_timeout is None else Limits(0, lock_timeout).lock_timeout,
         )
+        self.targets.functions = find_functions
         self.retention_days = self.settings.retention_days
         self.courier = Courier(self.settings)
 
-    def escalate(self, saga_id: str, routes: list[Route] | None = None, *, retry: bool = True) -> list[Delivery]:
-        """Tell the owner of a saga that did not commit, on each route that has not told them yet.
+    def sweep(self, *, dry_run: bool = False, runs: Runs | None = None, now: datetime | None = None) -> SweepReport:
+        """Settle abandoned sagas, send what is undelivered, remind, warn of expiry and prune.
 
-        :param routes: by default those that the saga began with, else the route in `[rollback]`.
-        :param retry: whether a route that has failed is tried again.
+        :param runs: tells the state of DAG runs; by default Airflow's database.
         """
-        saga = self.saga(saga_id)
-        dispatch = Dispatch.of(saga)
-        if not routes and not dispatch.routes:
-            routes = list(recorded_routes(saga)) or self.courier.default_routes(saga.spec.owner)
-        return self._outbox.deliver(saga, routes or [], retry=retry)
+        return self.sweeper(runs, dry_run=dry_run, now=now).everything()
 
-    def retry_escalations(self) -> list[Delivery]:
-        """Send again what could not be delivered. An owner whom no route has reached gets the default route too."""
-        return [delivery for saga in self._outbox.undelivered() for delivery in self._retry(saga)]
+    def sweeper(self, runs: Runs | None = None, *, dry_run: bool = False, now: datetime | None = None) -> Sweep:
+        """A sweep, to be run in parts."""
+        spans = {"remind_after": self.settings.remind_after, "warn_before": self.settings.warn_before}
+        return Sweep(self, runs or DatabaseRuns(self._has_configured_ledger), dry_run=dry_run, now=now, **spans)
 
-    def retry_in_passing(self, own_saga_id: str) -> list[Delivery]:
-        """A run's share of the retries: a few of other sagas', and only hourly one that keeps failing."""
-        due = (saga for saga in self._outbox.undelivered(RECENT_SAGAS) if saga.id != own_saga_id and self._due(saga))
-        return [delivery for saga in islice(due, RETRIES_IN_PASSING) for delivery in self._retry(saga)]
+    def backfill(self, number: int) -> tuple[BackfillRun, ...]:
+        """The runs of one of Airflow's backfills, from its database, for a `Selection`."""
+        return tuple(DatabaseRuns(self._has_configured_ledger).backfill(number))
 
     def findings(self) -> list[Finding]:
         """The configuration, whether the routes to owners work, and what is undelivered. Sends nothing."""
@@ -108,7 +102,9 @@ class RollbackClient(SagaService):
         ]
         try:
             recent = list(islice(self.sagas(), RECENT_SAGAS))
-            undelivered = [saga.id for saga in self._outbox.undelivered()]
+            now = datetime.now(UTC)
+            news = [saga for saga in map(self.saga, Survey(self.ledger, now).troubled()) if is_news(saga, now)]
+            undelivered = [saga.id for saga in news if Dispatch.of(saga).unfinished or is_failing(saga)]
         except RollbackError as error:
             recent, undelivered = [], []
             findings.append(Finding("escalations", "", error.problem))
@@ -119,19 +115,8 @@ class RollbackClient(SagaService):
             findings.append(Finding("escalations", "", Problem(Code.UNDELIVERED.value, message, fix)))
         return findings
 
-    @property
-    def _outbox(self) -> Outbox:
-        return Outbox(self.journal, self.escalation, self.courier.send)
-
-    def _retry(self, saga: Saga) -> list[Delivery]:
-        spare = [] if Dispatch.of(saga).told else self.courier.default_routes(saga.spec.owner)
-        return self._outbox.deliver(saga, spare)
-
-    def _due(self, saga: Saga) -> bool:
-        dispatch = Dispatch.of(saga)
-        if not dispatch.routes:
-            return bool(self.courier.default_routes(saga.spec.owner))
-        return len(dispatch.rounds) < EAGER_ROUNDS or datetime.now(UTC) - dispatch.rounds[-1].time > PATIENT_PAUSE
+    def _has_configured_ledger(self) -> bool:
+        return Ledger(_configured_ledger(self.settings)[0]).location == self.ledger.location
 
     def _route_findings(self, recent: list[Saga]) -> list[Finding]:
         """The default route, and those of each group's latest run."""

@@ -8,16 +8,30 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import ClassVar
 
-from airflow_rollback_provider.core.changes import Change, Limits
+from airflow_rollback_provider.core.changes import Change, Limits, Listener
 from airflow_rollback_provider.core.checks import Reader
-from airflow_rollback_provider.core.errors import Problem
+from airflow_rollback_provider.core.errors import Code, Problem, RollbackError
 from airflow_rollback_provider.core.migrations import MigrationPart
+from airflow_rollback_provider.core.outside import Protected, Window
 from airflow_rollback_provider.core.plans import SampleRow, TablePlan, UndoOutcome, UndoPlan
 from airflow_rollback_provider.core.ports import Progress, Source
 
 ABORTED = "aborted"
 BY_HAND = "by hand"
 BY_HAND_IN_PART = "by hand, where others had not"
+
+
+class Occupied(RollbackError):
+    """A protected step has the table. Whoever waits for it must first close the back end: that step needs the file."""
+
+    def __init__(self, saga_id: str, step: str, label: str) -> None:
+        super().__init__(
+            Code.LOCKED,
+            f"Step {step} of saga {saga_id} is still writing {label}.",
+            f"Wait for it or raise lock_timeout. If its run has ended: airflow-rollback undo {saga_id}",
+        )
+        self.saga_id = saga_id
+        self.step = step
 
 
 @dataclass(frozen=True)
@@ -120,6 +134,37 @@ class Backend(ABC):
 
         `sealed` is called before each try at the commit, and stops it by raising.
         Returns what the marker `key` holds: this attempt, one that got there first, or `ABORTED`.
+        """
+
+    @abstractmethod
+    def listen(self, listener: Listener) -> None: ...
+
+    def enlist(self, saga_id: str) -> None:  # noqa: B027
+        """Let `cancel` find this connection."""
+
+    def cancel(self, saga_id: str) -> None:  # noqa: B027
+        """Interrupt what the saga's other connections are running, where the engine and the role allow."""
+
+    def environment(self, window: Window) -> dict[str, str]:
+        """The variables that mark the connections of a protected step's tool."""
+        return {}
+
+    @abstractmethod
+    def open_window(
+        self, work: Protected, holder: tuple[str, str], token: str, key: str, opened: Callable[[Window], None]
+    ) -> str:
+        """Copy the slices, and keep other sagas off the tables for `holder`, a saga and its step.
+
+        `opened` is called before the commit, and stops it by raising. Returns what the marker `key` holds.
+        """
+
+    @abstractmethod
+    def close_window(
+        self, window: Window, key: str, attempt: str, sealed: Callable[[UndoPlan], None], *, interrupted: bool
+    ) -> str:
+        """Save what has changed since, and let other sagas in. Returns what the marker `key` holds.
+
+        If the step was `interrupted`, its queries are first cancelled or awaited.
         """
 
     @abstractmethod

@@ -23,10 +23,12 @@ from airflow_rollback_provider.backends.rows.session import Session
 from airflow_rollback_provider.backends.rows.spelling import TARGET
 from airflow_rollback_provider.backends.rows.transactions import UndoTransactions
 from airflow_rollback_provider.backends.rows.undo import Undo
-from airflow_rollback_provider.core.changes import Backfill, Slice, SqlChange
+from airflow_rollback_provider.backends.rows.windows import close_window, open_window
+from airflow_rollback_provider.core.changes import Backfill, Listener, Slice, SqlChange
 from airflow_rollback_provider.core.checks import Reader
 from airflow_rollback_provider.core.errors import Code, RollbackError
 from airflow_rollback_provider.core.migrations import MigrationPart
+from airflow_rollback_provider.core.outside import Protected, Window
 from airflow_rollback_provider.core.plans import SampleRow, TablePlan, UndoOutcome, UndoPlan, whole_table
 
 
@@ -78,6 +80,21 @@ class TransactionalBackend(Backend):
     ) -> str:
         runner = Migrator(self.schema, change) if isinstance(change, MigrationPart) else self._change(change)
         return runner.apply(key, attempt, sealed)
+
+    def listen(self, listener: Listener) -> None:
+        self.session.listener = listener
+
+    def open_window(
+        self, work: Protected, holder: tuple[str, str], token: str, key: str, opened: Callable[[Window], None]
+    ) -> str:
+        return open_window(self.session, work, holder, token, key, opened)
+
+    def close_window(
+        self, window: Window, key: str, attempt: str, sealed: Callable[[UndoPlan], None], *, interrupted: bool
+    ) -> str:
+        if interrupted:
+            self.session.outlast(window)
+        return close_window(self.session, window, key, attempt, sealed)
 
     def finish(self, part: MigrationPart, plan: UndoPlan, undo_key: str) -> dict[str, str | None]:
         return Migrator(self.schema, part).finish(plan, undo_key)
@@ -132,6 +149,7 @@ class TransactionalBackend(Backend):
     def discard(self, plans: Sequence[UndoPlan]) -> None:
         names = [name for plan in plans for table in plan.written for name in (table.saved or "", census_name(table))]
         names += [new.saved for plan in plans if plan.schema for new in plan.schema.inverse.doomed if new.saved]
+        names += [name for plan in plans for name in plan.kept]
 
         def drop(_: bool) -> None:
             with self.session.transaction():

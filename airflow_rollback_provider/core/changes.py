@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
@@ -11,6 +11,8 @@ from airflow_rollback_provider.core.errors import Code, RollbackError
 from airflow_rollback_provider.core.migrations import Migration, MigrationPart
 
 Parameters: TypeAlias = Mapping[str, Any] | Sequence[Any] | None
+Listener: TypeAlias = Callable[[str, Any], None]
+"""Given each of the user's statements as it has run, with the driver's cursor. A retried transaction repeats them."""
 
 BACKFILL_MODES = ("replace", "append", "merge")
 
@@ -91,11 +93,21 @@ class Limits:
 
 
 @dataclass(frozen=True)
+class Batch:
+    """Commit a change one range of the column `by` at a time: `size` rows, then `pause` seconds."""
+
+    by: str
+    size: int
+    pause: float = 0
+
+
+@dataclass(frozen=True)
 class Target:
-    """A database, named by a URL or by an Airflow connection."""
+    """A database, named by a URL or by an Airflow connection. `hook_params` are kept in the ledger."""
 
     url: str | None = field(default=None, repr=False)
     conn_id: str | None = None
+    hook_params: Mapping[str, Any] | None = None
 
 
 @dataclass(frozen=True)
@@ -110,3 +122,5 @@ class Step:
     limits: Limits = Limits()
     asked: Migration | None = None
     """The whole migration, when `change` is a part of one."""
+    listener: Listener | None = None
+    batch: Batch | None = None

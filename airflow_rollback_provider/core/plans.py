@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 from enum import StrEnum
+from typing import Any
 
 from airflow_rollback_provider.core.errors import Code, Problem
 from airflow_rollback_provider.core.migrations import SchemaPlan
@@ -69,12 +70,31 @@ def whole_table(name: str) -> TablePlan:
 
 
 @dataclass(frozen=True)
+class Effect:
+    """A step that is not a table's rows. One with a `reason` is irreversible; any other has an undo function.
+
+    :param place: where the front finds its functions again.
+    :param digests: of the code of `undo`, and of `confirm` if it has one.
+    :param values: what those are called with.
+    """
+
+    reason: str = ""
+    place: dict[str, str] = field(default_factory=dict)
+    digests: dict[str, str] = field(default_factory=dict)
+    values: dict[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
 class UndoPlan:
     """All that is needed to undo one step.
 
     :param settings: the session settings under which the slices were read.
     :param began: the target's clock when the step began, in seconds since 1970.
     :param sequences: where each sequence stood that the step set back.
+    :param remains: what a protected step did that its saved rows do not cover.
+    :param strayed: how it went beyond its slices, which fails it.
+    :param objections: why only a person may start this undo.
+    :param kept: further tables in `_rollback` that go when it is pruned.
     """
 
     tables: tuple[TablePlan, ...]
@@ -84,6 +104,11 @@ class UndoPlan:
     sequences: dict[str, int] = field(default_factory=dict)
     schema: SchemaPlan | None = None
     version: int = PLAN_VERSION
+    effect: Effect | None = None
+    remains: tuple[str, ...] = ()
+    strayed: tuple[str, ...] = ()
+    objections: tuple[str, ...] = ()
+    kept: tuple[str, ...] = ()
 
     @property
     def rows(self) -> int:
@@ -94,6 +119,11 @@ class UndoPlan:
         """There is nothing in the target to undo."""
         inverse = self.schema and self.schema.inverse
         return not self.rows and not (inverse and (inverse.prepare or inverse.finish))
+
+    @property
+    def calls_back(self) -> bool:
+        """Its undo is a function of the user's."""
+        return self.effect is not None and not self.effect.reason
 
     @property
     def labels(self) -> list[str]:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, Protocol, TypeAlias
 
@@ -25,5 +25,9 @@ class Source:
 
 
 class Connections(Protocol):
-    def resolve(self, conn_id: str) -> Source:
+    def resolve(self, conn_id: str, hook_params: Mapping[str, Any] | None = None) -> Source:
         """Look up an Airflow connection, or raise a `RollbackError`. Opens nothing."""
+
+
+Functions: TypeAlias = Callable[[Mapping[str, str]], Mapping[str, Callable[..., Any]]]
+"""Finds a Python step's `undo` and `confirm` from the place that it recorded, or raises a `RollbackError`."""

@@ -1,18 +1,17 @@
-"""A saga's state, as a pure function of its events."""
+"""A saga and its steps, as the ledger has them."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from enum import StrEnum
 from typing import Any
 
 from airflow_rollback_provider.core.changes import one_of
 from airflow_rollback_provider.core.checks import CheckResult
-from airflow_rollback_provider.core.codec import load
 from airflow_rollback_provider.core.errors import Code, Problem, RollbackError
-from airflow_rollback_provider.core.events import Action, Event
+from airflow_rollback_provider.core.events import Event
+from airflow_rollback_provider.core.outside import Closing, Ending, Opening
 from airflow_rollback_provider.core.plans import CONFLICT_MODES, UndoOutcome, UndoPlan
 
 DEFAULT_RETENTION_DAYS = 30.0
@@ -94,6 +93,7 @@ class TargetRef:
     location: str
     id: str
     conn_id: str | None = None
+    hook_params: dict[str, Any] | None = None
 
 
 @dataclass(frozen=True)
@@ -106,7 +106,14 @@ class Stop:
 
 @dataclass
 class StepState:
-    """One step. `undo_status` is how the last try at its undo ended: ran, failed or skipped."""
+    """One step. `undo_status` is how the last try at its undo ended: ran, failed or skipped.
+
+    :param idle: it only read, and has nothing to undo.
+    :param opening: set for a step that works outside our transaction, as are `closing` and `parked`.
+    :param parked: it has given up its worker, and waits for something elsewhere.
+    :param cleared: a person has resumed the saga since it closed.
+    :param replaced_by: the step that is its next try.
+    """
 
     name: str
     target: TargetRef | None = None
@@ -125,11 +132,50 @@ class StepState:
     undos: list[tuple[int, UndoOutcome]] = field(default_factory=list)
     last_undo: UndoOutcome | None = None
     undo_status: str | None = None
+    idle: bool = False
+    opening: Opening | None = None
+    closing: Closing | None = None
+    parked: bool = False
+    cleared: bool = False
+    replaced_by: str | None = None
+
+    @property
+    def open(self) -> bool:
+        """Its work, outside our transaction, has started and has not been accounted for."""
+        return self.opening is not None and self.closing is None
 
     @property
     def in_doubt(self) -> bool:
-        """An attempt got as far as its commit, and the ledger does not know the outcome."""
-        return self.plan is None and bool(self.prepared)
+        """It may have taken effect, and the ledger does not know."""
+        return self.open or (self.plan is None and bool(self.prepared))
+
+    @property
+    def outcome_unknown(self) -> bool:
+        return self.closing is not None and self.closing.ending in {Ending.LOST, Ending.ADRIFT}
+
+    @property
+    def remains(self) -> list[str]:
+        plan = self.plan
+        if plan is None:
+            return []
+        found = [*(plan.schema.remains if plan.schema else ()), *plan.remains]
+        if plan.effect and plan.effect.reason:
+            ran = "ran" if self.finished else "did not finish, and may have taken effect"
+            found.append(f"{self.name} {ran}. It is irreversible: {plan.effect.reason}")
+        elif plan.effect and "confirm" not in plan.effect.digests:
+            found.append(f"{self.name} has no confirm function, so nothing shows that its undo worked")
+        return found
+
+    @property
+    def objections(self) -> list[str]:
+        if self.plan is None or self.undone:
+            return []
+        found = list(self.plan.objections)
+        if self.plan.effect and self.plan.effect.reason and self.outcome_unknown:
+            found.append(f"it is not known whether the irreversible step {self.name} took effect")
+        elif self.plan.attribution == "window" and self.closing and self.closing.ending == Ending.ADRIFT:
+            found.append(f"work that {self.name} started elsewhere may still be writing; stop it before any undo")
+        return found
 
     @property
     def undone(self) -> bool:
@@ -142,12 +188,18 @@ class StepState:
 
     @property
     def passed(self) -> bool:
-        return self.live and self.finished and self.checked and not any(result.blocks for result in self.checks)
+        if self.idle or self.replaced_by:
+            return True
+        judged = self.checked and not any(result.blocks for result in self.checks)
+        return self.live and self.finished and judged and self.error is None
 
 
 @dataclass
 class Saga:
-    """`checks` are the group's own. `reapplied` maps each reapplying saga to the undos, by `seq`, that it took back."""
+    """`checks` are the group's own. `reapplied` maps each reapplying saga to the undos, by `seq`, that it took back.
+
+    :param released: when its run is next cleared, its tasks do nothing, and what follows them goes on.
+    """
 
     id: str
     spec: SagaSpec
@@ -160,6 +212,7 @@ class Saga:
     pruned: bool = False
     reapplied: dict[str, list[int]] = field(default_factory=dict)
     events: list[Event] = field(default_factory=list)
+    released: bool = False
 
     @property
     def active(self) -> bool:
@@ -186,9 +239,21 @@ class Saga:
     @property
     def remains(self) -> list[str]:
         """The effects of its steps that no undo takes back."""
-        return [
-            effect for step in self.applied if step.plan and step.plan.schema for effect in step.plan.schema.remains
-        ]
+        return [effect for step in self.applied for effect in step.remains]
+
+    @property
+    def objections(self) -> list[str]:
+        """Why it is not undone automatically, whatever it was told to do on a failure."""
+        return list(dict.fromkeys(objection for step in self.applied for objection in step.objections))
+
+    @property
+    def holds(self) -> bool:
+        """It has stopped, and stays in place for its owner."""
+        return self.stop is not None and (self.stop.hold or bool(self.objections))
+
+    @property
+    def accepted(self) -> bool:
+        return self.state in {State.COMMITTED, State.KEPT}
 
     @property
     def conflicts(self) -> int:
@@ -206,8 +271,15 @@ class Saga:
                 return State.COMPENSATED
             ran = self.applied or any(step.withdrawn for step in self.steps.values())
             return State.ROLLED_BACK if ran else State.REFUSED
-        untouched = not any(step.undos for step in self.applied)
-        return State.HELD if self.stop and self.stop.hold and untouched else State.UNDO_INCOMPLETE
+        untouched = not any(step.undos and not step.replaced_by for step in self.applied)
+        return State.HELD if self.holds and untouched else State.UNDO_INCOMPLETE
+
+    def current(self, name: str) -> StepState | None:
+        """The latest try of a step."""
+        step = self.steps.get(name)
+        while step and step.replaced_by:
+            step = self.steps[step.replaced_by]
+        return step
 
     def apply_key(self, step: StepState) -> str:
         """The marker under which at most one attempt of the step can commit."""
@@ -216,76 +288,3 @@ class Saga:
     def undo_key(self, step: StepState) -> str:
         """The marker under which at most one more undo of the step can commit."""
         return f"{self.id}/{step.name}/undo/{len(step.undos)}"
-
-
-def replay(events: Iterable[Event]) -> Saga:
-    first, *rest = events
-    saga = Saga(first.saga_id, load(SagaSpec, first.arguments), first.time, first.time, events=[first])
-    for event in rest:
-        saga.events.append(event)
-        if (name := event.arguments.get("step")) is None:
-            _advance_saga(saga, event)
-        else:
-            _advance_step(saga.steps.setdefault(name, StepState(name)), event)
-        if event.action in {Action.STEP_APPLIED, Action.UNDO_APPLIED, Action.SAGA_KEPT}:
-            saga.changed_at = event.time
-        if event.action in {Action.UNDO_APPLIED, Action.STEP_ABORTED} and saga.state is not State.RUNNING:
-            saga.state = saga.ending()
-    return saga
-
-
-def _advance_saga(saga: Saga, event: Event) -> None:
-    data = event.arguments
-    match event.action:
-        case Action.SAGA_RESUMED:
-            saga.state, saga.stop, saga.checks = State.RUNNING, None, ()
-            for step in saga.steps.values():
-                step.undo_status = step.last_undo = None
-        case Action.SAGA_STOPPED:
-            saga.stop = load(Stop, data)
-        case Action.SAGA_SETTLED:
-            saga.state = State(event.outcome)
-        case Action.SAGA_KEPT:
-            saga.state = State.KEPT
-        case Action.SAGA_REAPPLIED:
-            saga.reapplied[data["by"]] = data["undos"]
-        case Action.SAGA_PRUNED:
-            saga.pruned = True
-        case Action.CHECKS_RAN:
-            saga.checks = load(tuple[CheckResult, ...], data["results"])
-
-
-def _advance_step(step: StepState, event: Event) -> None:
-    data = event.arguments
-    match event.action:
-        case Action.STEP_INTENDED:
-            step.target, step.request = load(TargetRef, data["target"]), data["request"]
-            step.error, step.withdrawn, step.checks = None, False, ()
-            step.checked = not step.request.get("checks")
-        case Action.STEP_PREPARED:
-            step.prepared[data["attempt"]] = (event.seq, load(UndoPlan, data["plan"]))
-        case Action.STEP_APPLIED:
-            step.attempt, step.error = data["attempt"], None
-            step.order, step.plan = step.prepared[data["attempt"]]
-            step.finished = not (step.plan.schema and step.plan.schema.runs_after_commit)
-        case Action.STEP_FINISHED if step.plan and step.plan.schema:
-            inverse = replace(step.plan.schema.inverse, expects=data["expects"])
-            step.plan = replace(step.plan, schema=replace(step.plan.schema, inverse=inverse))
-            step.finished, step.error = True, None
-        case Action.STEP_FAILED if not step.finished:
-            step.error, step.withdrawn = load(Problem, data["problem"]), data["withdrawn"]
-        case Action.STEP_ABORTED:
-            step.aborts += 1
-            step.prepared.clear()
-        case Action.CHECKS_RAN:
-            step.checks = load(tuple[CheckResult, ...], data["results"])
-            step.checked = step.checked or data["phase"] == "after"
-        case Action.UNDO_PREPARED:
-            step.undo_prepared[data["attempt"]] = load(UndoOutcome, data["outcome"])
-        case Action.UNDO_APPLIED:
-            step.last_undo, step.undo_status = load(UndoOutcome, data["outcome"]), "ran"
-            step.undos.append((event.seq, step.last_undo))
-        case Action.UNDO_FAILED if not step.undone:
-            step.last_undo, step.undo_status = load(UndoOutcome, data["outcome"]), "failed"
-        case Action.UNDO_SKIPPED if not step.undone:
-            step.undo_status = "skipped"

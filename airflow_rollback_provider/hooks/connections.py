@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 from urllib.parse import quote, urlencode
@@ -21,7 +22,7 @@ _SECRET_OPTIONS = ("password", "sslpassword")
 
 
 class AirflowConnections:
-    def resolve(self, conn_id: str) -> Source:
+    def resolve(self, conn_id: str, hook_params: Mapping[str, Any] | None = None) -> Source:
         connection = find_connection(conn_id) if isinstance(conn_id, str) and conn_id else None
         if connection is None:
             raise RollbackError(
@@ -30,9 +31,9 @@ class AirflowConnections:
                 "Add it with `airflow connections add`, or correct the conn_id.",
             )
         if connection.conn_type == "duckdb":
-            return _duckdb(conn_id)
+            return _duckdb(conn_id, hook_params or {})
         if _is_postgres(connection):
-            return _postgres(connection)
+            return _postgres(connection, hook_params or {})
         raise RollbackError(
             Code.UNKNOWN_ENGINE,
             f"The connection {conn_id!r} is of type {connection.conn_type!r}, where a change could not be undone.",
@@ -65,10 +66,10 @@ def _is_postgres(connection: Connection) -> bool:
     return connection.conn_type in {"postgres", "postgresql"}
 
 
-def _duckdb(conn_id: str) -> Source:
+def _duckdb(conn_id: str, hook_params: Mapping[str, Any]) -> Source:
     from airflow.providers.duckdb.hooks.duckdb import DuckDBHook
 
-    hook = DuckDBHook(duckdb_conn_id=conn_id)
+    hook = DuckDBHook(duckdb_conn_id=conn_id, **hook_params)
     with reading_connections():
         database = str(hook.get_database())
     if database.lower().startswith(("md:", "motherduck:")):
@@ -94,29 +95,28 @@ def _duckdb(conn_id: str) -> Source:
     return Source("duckdb", str(path), hook.get_conn)
 
 
-def _postgres(connection: Connection) -> Source:
+def _postgres(connection: Connection, hook_params: Mapping[str, Any]) -> Source:
     try:
+        import psycopg  # noqa: F401
         from airflow.providers.postgres.hooks.postgres import PostgresHook
-        from psycopg.rows import tuple_row
     except ImportError:
         raise RollbackError(
             Code.MISSING_EXTRA,
             f"The connection {connection.conn_id!r} needs Airflow's Postgres provider and psycopg.",
             'In a clone of airflow-rollback-provider, run: pip install ".[postgres]"',
         ) from None
-    hook = PostgresHook(postgres_conn_id=connection.conn_id, connection=connection)
+    hook = PostgresHook(postgres_conn_id=connection.conn_id, connection=connection, **hook_params)
 
     def connect() -> Any:
         with reading_connections():
-            opened: Any = hook.get_conn()
-        opened.row_factory = tuple_row  # the connection's `cursor` extra may have asked for dicts
-        return opened
+            return hook.get_conn()
 
-    return Source("postgres", _postgres_url(connection, with_secrets=False), connect)
+    return Source("postgres", _postgres_url(connection, with_secrets=False, hook=hook), connect)
 
 
-def _postgres_url(connection: Connection, *, with_secrets: bool) -> str:
-    extra = connection.extra_dejson
+def _postgres_url(connection: Connection, *, with_secrets: bool, hook: Any = None) -> str:
+    extra = ({"options": hook.options} if hook and hook.options else {}) | connection.extra_dejson
+    database = (hook and hook.database) or connection.schema or ""
     options = {name: extra[name] for name in _PLAIN_OPTIONS + _SECRET_OPTIONS * with_secrets if name in extra}
     host = connection.host or ""
     if host.startswith("/") or "," in host:
@@ -129,4 +129,4 @@ def _postgres_url(connection: Connection, *, with_secrets: bool) -> str:
     if with_secrets and connection.password:
         user += ":" + quote(connection.password, safe="")
     query = "?" + urlencode(options, quote_via=quote) if options else ""
-    return f"postgresql://{user}{'@' * bool(user)}{address}/{quote(connection.schema or '', safe='')}{query}"
+    return f"postgresql://{user}{'@' * bool(user)}{address}/{quote(database, safe='')}{query}"

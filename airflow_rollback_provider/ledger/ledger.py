@@ -13,6 +13,7 @@ import sqlalchemy as sa
 from airflow_rollback_provider.core.errors import Code, RollbackError
 from airflow_rollback_provider.core.events import Draft, Event
 from airflow_rollback_provider.ledger.address import parse_address
+from airflow_rollback_provider.ledger.presence import Lock, lock_for
 from airflow_rollback_provider.ledger.rows import Row, decode, encode, escape, key_id, link, unescape
 from airflow_rollback_provider.ledger.schema import ENTRIES, has_resource
 from airflow_rollback_provider.ledger.store import Store, fetch
@@ -55,6 +56,10 @@ class Ledger:
     def close(self) -> None:
         """Give up idle connections. A later call opens new ones."""
         self._store.close()
+
+    def lock(self, name: str, *, shared: bool = False) -> Lock:
+        """One that is not taken yet."""
+        return lock_for(self._address, name, shared)
 
     def probe(self) -> None:
         """Raise unless an append would work now. Adds no entry."""

@@ -10,7 +10,7 @@ from airflow_rollback_provider.core.changes import Target
 from airflow_rollback_provider.core.checks import Check, CheckResult, CheckScope, Reader
 from airflow_rollback_provider.core.errors import Code, RollbackError
 from airflow_rollback_provider.core.plans import TablePlan
-from airflow_rollback_provider.core.saga import Saga
+from airflow_rollback_provider.core.saga import StepState
 from airflow_rollback_provider.service.targets import Targets
 
 NAMED_FAILURES = 5
@@ -60,11 +60,15 @@ class Checker:
             )
         ]
 
-    def on_group(self, checks: Sequence[Check], saga: Saga) -> list[CheckResult]:
-        """Each check judges every slice of the saga that it could mean, so that none goes unchecked."""
+    def apart(self, checks: Sequence[Check]) -> list[CheckResult]:
+        """Each on its own connection and table."""
+        return [result for check in checks for result in self._elsewhere(check)]
+
+    def on_group(self, checks: Sequence[Check], applied: Sequence[StepState]) -> list[CheckResult]:
+        """Each check judges every slice of the steps that it could mean, so that none goes unchecked."""
         results: list[CheckResult] = []
         for check in checks:
-            steps = [step for step in saga.applied if step.target and check.conn_id in {None, step.target.conn_id}]
+            steps = [step for step in applied if step.target and check.conn_id in {None, step.target.conn_id}]
             if not steps:
                 results += self._elsewhere(check)
             for target_id in dict.fromkeys(step.target.id for step in steps if step.target):

@@ -10,8 +10,10 @@ from typing import Any
 from airflow_rollback_provider.core.codec import dump
 from airflow_rollback_provider.core.errors import Code, RollbackError
 from airflow_rollback_provider.core.events import Action, Draft, Event
-from airflow_rollback_provider.core.saga import Saga, SagaSpec, replay
+from airflow_rollback_provider.core.replay import replay
+from airflow_rollback_provider.core.saga import Saga, SagaSpec
 from airflow_rollback_provider.ledger import Ledger
+from airflow_rollback_provider.service.presence import Presence
 
 SHORTEST_PREFIX = 6
 
@@ -38,6 +40,7 @@ class Journal:
     actor: str
     tool: str
     hide: Callable[[str], str]
+    presence: Presence
 
     def load(self, saga_id: str) -> Saga:
         """By its id, or the start of it."""

@@ -3,19 +3,22 @@
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import replace
 
-from airflow_rollback_provider.core.changes import Step
+from airflow_rollback_provider.core.changes import Limits, Step
 from airflow_rollback_provider.core.checks import Check
 from airflow_rollback_provider.core.errors import Code, Problem, RollbackError
 from airflow_rollback_provider.core.events import Action
+from airflow_rollback_provider.core.outside import OutsideStep
 from airflow_rollback_provider.core.ports import Connections, Progress
 from airflow_rollback_provider.core.saga import Saga, SagaSpec, State, StepState, Stop
 from airflow_rollback_provider.ledger import Ledger
 from airflow_rollback_provider.service.checking import Checker, failure_of
 from airflow_rollback_provider.service.journal import Journal, new_id, require_active
-from airflow_rollback_provider.service.recovery import catch_up, resolve_doubts
+from airflow_rollback_provider.service.outside import OutsideRunner, Turn
+from airflow_rollback_provider.service.presence import Presence
+from airflow_rollback_provider.service.recovery import cancel_queries, catch_up, resolve_doubts
 from airflow_rollback_provider.service.results import Result, result_of
 from airflow_rollback_provider.service.steps import StepRunner
 from airflow_rollback_provider.service.targets import Targets
@@ -46,11 +49,14 @@ class Lifecycle:
         lock_timeout: float | None = None,
     ) -> None:
         self.ledger = ledger
-        self.journal = Journal(ledger, actor, tool, hide)
-        self.targets = Targets(connections, progress or (lambda _: None), lock_timeout)
+        progress = progress or (lambda _: None)
+        self.presence = Presence(ledger, progress, lock_timeout)
+        self.journal = Journal(ledger, actor, tool, hide, self.presence)
+        self.targets = Targets(connections, progress, lock_timeout)
         self._checker = Checker(self.targets)
         self._runner = StepRunner(self.journal, self.targets, self._checker)
         self._undoer = Undoer(self.journal, self.targets)
+        self._outside = OutsideRunner(self._runner, self._undoer)
 
     def saga(self, saga_id: str) -> Saga:
         """As the ledger has it. No target is opened."""
@@ -59,6 +65,10 @@ class Lifecycle:
     def sagas(self, key: str | None = None) -> Iterator[Saga]:
         """Newest first; with `key`, only those begun under it."""
         return self.journal.sagas(key)
+
+    def attended(self, saga: Saga) -> bool:
+        """Whether a live process is running the saga, one of its steps or its undo."""
+        return self.presence.attended(saga.id)
 
     def begin(self, spec: SagaSpec) -> Saga:
         """Begin a saga. Under a `key`, one that is running is joined and one that is held is resumed."""
@@ -90,26 +100,61 @@ class Lifecycle:
 
     def run_step(self, saga_id: str, step: Step) -> StepState:
         """Apply a step once, and run its checks. A failure is recorded, and raised."""
-        return self._runner.run(self.saga(saga_id), step)
+        saga = self.saga(saga_id)
+        with self.presence.attending(saga.id):
+            return self._runner.run(saga, step)
+
+    def enter(self, saga_id: str, step: OutsideStep) -> Turn:
+        """Record what undoes a step that the caller is about to do itself."""
+        return self._outside.enter(self.saga(saga_id).id, step)
+
+    def finish_parked(self, saga_id: str, name: str, checks: Sequence[Check], limits: Limits) -> None:
+        """Close and check a step that a front knows to have ended well, with no worker."""
+        self._outside.finish_parked(saga_id, name, checks, limits)
+
+    def pass_step(self, saga_id: str, name: str) -> None:
+        """Record that a step only read."""
+
+        def allowed(now: Saga) -> bool:
+            known = now.steps.get(name)
+            return require_active(now) and not (known and (known.plan or known.in_doubt))
+
+        self.journal.record(self.saga(saga_id), Action.STEP_IDLE, {"step": name}, outcome="read only", only_if=allowed)
 
     def fail_step(self, saga_id: str, name: str, error: RollbackError) -> None:
         """Record that a front refused a step before it reached `run_step`."""
         self._runner.record_failure(self.saga(saga_id), name, error)
 
-    def commit(self, saga_id: str, checks: Sequence[Check] = ()) -> Saga:
+    def check(
+        self,
+        saga_id: str,
+        checks: Sequence[Check] = (),
+        partial: Sequence[tuple[Sequence[Check], Collection[str]]] = (),
+    ) -> None:
+        """Run a group's checks, or raise. Each of `partial` judges only the steps that it names."""
+        saga = self.saga(saga_id)
+        results = self._checker.on_group(checks, saga.live)
+        for own, names in partial:
+            results += self._checker.on_group(own, [step for step in saga.live if step.name in names])
+        if results:
+            failure = failure_of(results)
+            outcome = "failed" if failure else "passed"
+            self.journal.record(saga, Action.CHECKS_RAN, {"results": results}, outcome=outcome)
+            if failure:
+                raise failure
+
+    def commit(
+        self,
+        saga_id: str,
+        checks: Sequence[Check] = (),
+        partial: Sequence[tuple[Sequence[Check], Collection[str]]] = (),
+    ) -> Saga:
         """Run the group's checks and commit, or raise."""
         saga = self.saga(saga_id)
         if saga.state is State.COMMITTED:
             return saga
         _require_passed(saga)
-        if checks:
-            results = self._checker.on_group(checks, saga)
-            failure = failure_of(results)
-            self.journal.record(
-                saga, Action.CHECKS_RAN, {"results": results}, outcome="failed" if failure else "passed"
-            )
-            if failure:
-                raise failure
+        self.check(saga.id, checks, partial)
         self.journal.record(
             saga,
             Action.SAGA_SETTLED,
@@ -118,6 +163,22 @@ class Lifecycle:
             only_if=lambda now: now.state is not State.COMMITTED and _require_passed(now),
         )
         return self.saga(saga.id)
+
+    def release(self, saga_id: str) -> None:
+        """Have the tasks of a committed or kept saga do nothing when its run is next cleared."""
+
+        def allowed(now: Saga) -> bool:
+            if not now.accepted:
+                raise RollbackError(
+                    Code.WRONG_STATE, f"Saga {now.id} is {now.state}, so nothing may go on after it.", "Keep it first."
+                )
+            return not now.released
+
+        self.journal.record(self.saga(saga_id), Action.SAGA_RELEASED, {}, only_if=allowed)
+
+    def passed_over(self, saga_id: str) -> None:
+        """A release is used up."""
+        self.journal.record(self.saga(saga_id), Action.SAGA_PASSED_OVER, {}, only_if=lambda now: now.released)
 
     def stop(self, saga_id: str, cause: Problem | None = None, *, hold: bool | None = None) -> Saga:
         """Let no more steps commit, and decide whether the saga is undone or held.
@@ -131,6 +192,7 @@ class Lifecycle:
             outcome = "hold" if stop.hold else "undo"
             self.journal.record(saga, Action.SAGA_STOPPED, stop, outcome=outcome, only_if=lambda now: now.active)
             saga = self.saga(saga.id)
+            cancel_queries(self.targets, saga)
         try:
             return resolve_doubts(self.journal, self.targets, saga)
         except RollbackError as error:
@@ -140,12 +202,13 @@ class Lifecycle:
     def unwind(self, saga_id: str, step: str | None = None, cause: Problem | None = None) -> Saga:
         """Stop a saga that has not committed. Unless it is to be held, undo `step` and every step after it."""
         saga = self.stop(saga_id, cause)
-        if saga.state is not State.RUNNING or saga.stop is None or saga.stop.hold or saga.in_doubt:
+        if saga.state is not State.RUNNING or saga.stop is None or saga.holds or saga.in_doubt:
             return saga
         if step is not None and not (step in saga.steps and saga.steps[step].plan):
             return saga
         options = UndoOptions(saga.spec.on_conflict, attempts=saga.spec.undo_attempts, reason="automatic")
-        return self._undoer.unwind(saga, options, saga.steps[step].order if step else 0, once=True)
+        with self.presence.attending(saga.id):
+            return self._undoer.unwind(saga, options, saga.steps[step].order if step else 0, once=True)
 
     def settle(self, saga_id: str, cause: Problem | None = None) -> Result:
         """Finish what is left, and give the saga its ending. Does nothing to one that has ended."""
@@ -175,7 +238,7 @@ def _require_passed(saga: Saga) -> bool:
 
 
 def _decide(saga: Saga, outside: Problem | None) -> Stop:
-    steps = saga.steps.values()
+    steps = [step for step in saga.steps.values() if not step.replaced_by]
     failures = [step.error for step in steps if step.error and not step.withdrawn]
     judged = [result for step in steps if step.plan or step.withdrawn for result in step.checks]
     failed_checks = [error.problem] if (error := failure_of([*judged, *saga.checks])) else []
@@ -185,4 +248,7 @@ def _decide(saga: Saga, outside: Problem | None) -> Stop:
         failures.append(outside or _UNEXPLAINED)
     hold_for_checks = bool(failed_checks) and saga.spec.on_check_failure != "rollback"
     hold_for_failures = bool(failures) and saga.spec.on_failure == "escalate"
-    return Stop([*failed_checks, *failures][0], hold_for_checks or hold_for_failures)
+    # An irreversible step that was refused a second try waits for a person, who cannot retry it once it is undone.
+    irreversible = (step for step in steps if step.plan and step.plan.effect and step.plan.effect.reason)
+    waits = any(step.error and step.error.code == Code.WRONG_STATE for step in irreversible)
+    return Stop([*failed_checks, *failures][0], hold_for_checks or hold_for_failures or waits)

@@ -44,7 +44,8 @@ def built_on(journal: Journal, saga: Saga, *, transitive: bool = False) -> list[
     while queue:
         earlier = queue.pop()
         for step in earlier.live:
-            assert step.target is not None and step.plan is not None
+            if step.target is None or step.plan is None:
+                continue
             for other, _ in overlapping(journal, earlier, step.target, step.plan, step.order):
                 if other.id != saga.id and other.id not in found:
                     found[other.id] = other

@@ -9,7 +9,7 @@ from airflow_rollback_provider.core.errors import Code, RollbackError
 from airflow_rollback_provider.core.plans import UndoOutcome, UndoPlan
 from airflow_rollback_provider.core.saga import Saga, State, StepState
 from airflow_rollback_provider.service.journal import Journal, new_id
-from airflow_rollback_provider.service.recovery import record_applied
+from airflow_rollback_provider.service.receipts import record_applied
 from airflow_rollback_provider.service.steps import StepRunner
 
 
@@ -33,12 +33,18 @@ def redos_of(saga: Saga, standing: list[Saga]) -> list[Redo]:
         raise RollbackError(
             Code.PRUNED, f"The saved rows of saga {saga.id} were pruned.", "Run the original change again."
         )
+    if calls := [step.name for step in saga.applied if step.undos and step.plan and step.plan.calls_back]:
+        raise RollbackError(
+            Code.NOT_UNDOABLE,
+            f"Saga {saga.id} has the Python step {calls[0]}, whose undo cannot be taken back.",
+            "Clear its DAG run, to run the saga again.",
+        )
     taken = {seq for other in standing for seq in saga.reapplied[other.id]}
     redos = [
         Redo(seq, step, outcome.redo or _inverse(saga, step))
         for step in saga.applied
         for seq, outcome in step.undos
-        if seq not in taken and (outcome.redo or outcome.by_hand)
+        if seq not in taken and not _undone_for_a_retry(saga, step, seq) and (outcome.redo or outcome.by_hand)
     ]
     return sorted(redos, key=lambda redo: redo.seq, reverse=True)
 
@@ -58,6 +64,11 @@ def reapply_step(runner: StepRunner, saga: Saga, redo: Redo, on_conflict: str) -
     if outcome is not None and outcome.applied:
         record_applied(runner.journal, saga, state, request.attempt)
     return outcome
+
+
+def _undone_for_a_retry(saga: Saga, step: StepState, seq: int) -> bool:
+    begun = (event.seq for event in saga.events if event.arguments.get("replaces") == step.name)
+    return seq < next(begun, 0)
 
 
 def _inverse(saga: Saga, step: StepState) -> UndoPlan:

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from datetime import UTC, datetime
 from itertools import takewhile
@@ -28,7 +29,7 @@ from airflow_rollback_provider.service.escalation import Escalation, compose
 from airflow_rollback_provider.service.journal import new_id
 from airflow_rollback_provider.service.lifecycle import Lifecycle
 from airflow_rollback_provider.service.lineage import built_on
-from airflow_rollback_provider.service.reapplying import reapply_step, redos_of, standing_reapplies
+from airflow_rollback_provider.service.reapplying import Redo, reapply_step, redos_of, standing_reapplies
 from airflow_rollback_provider.service.recovery import catch_up
 from airflow_rollback_provider.service.rehearsing import rehearse_all
 from airflow_rollback_provider.service.results import PruneResult, Rehearsal, Result, StepReport, result_of
@@ -105,17 +106,17 @@ class SagaService(Lifecycle):
 
     def run_steps(self, spec: SagaSpec, steps: Sequence[Step], checks: Sequence[Check] = ()) -> Result:
         """Run steps in order as one saga, and settle it."""
-        saga = self.begin(spec)
-        try:
-            for step in steps:
-                self.run_step(saga.id, step)
-            self.commit(saga.id, checks)
-        except RollbackError as error:
-            return self.settle(saga.id, error.problem)
-        except BaseException:
-            self.settle(saga.id, _INTERRUPTED)
-            raise
-        return self.settle(saga.id)
+        with self._as_a_process(spec) as saga:
+            try:
+                for step in steps:
+                    self.run_step(saga.id, step)
+                self.commit(saga.id, checks)
+            except RollbackError as error:
+                return self.settle(saga.id, error.problem)
+            except BaseException:
+                self.settle(saga.id, _INTERRUPTED)
+                raise
+            return self.settle(saga.id)
 
     def undo(
         self,
@@ -185,7 +186,10 @@ class SagaService(Lifecycle):
             retention_days=original.spec.retention_days,
             reapplies=original.id,
         )
-        saga = self.journal.begin(spec, new_id())
+        with self._as_a_process(spec) as saga:
+            return self._reapply(original, saga, redos, on_conflict)
+
+    def _reapply(self, original: Saga, saga: Saga, redos: list[Redo], on_conflict: str) -> Result:
         claim = {"by": saga.id, "undos": [redo.seq for redo in redos]}
         if not self.journal.record(
             original, Action.SAGA_REAPPLIED, claim, only_if=lambda now: now.reapplied == original.reapplied
@@ -244,8 +248,14 @@ class SagaService(Lifecycle):
     def scripts(self, saga_id: str, limits: Limits | None = None) -> dict[str, str]:
         """What is left of the undo as SQL to run by hand, by file name: one file for each database."""
         saga = self.saga(saga_id)
-        live = [step for step in reversed(saga.live) if step.plan and not step.plan.empty and step.target]
-        steps = _after_last_migration(live)
+        live = [step for step in reversed(saga.live) if step.plan and (step.plan.calls_back or not step.plan.empty)]
+        steps = _after_last_migration(list(takewhile(lambda step: step.target, live)))
+        if any(step.open for step in saga.steps.values()) or (live and not live[0].target):
+            raise RollbackError(
+                Code.NOT_UNDOABLE,
+                "The undo cannot be written as SQL: its last step is a function, or is still running.",
+                f"Run `airflow-rollback undo {saga.id}`.",
+            )
         if live and not steps:
             raise RollbackError(
                 Code.NOT_UNDOABLE,
@@ -254,9 +264,7 @@ class SagaService(Lifecycle):
             )
         title = f"-- The undo of saga {saga.id}.\n"
         if len(steps) < len(live):
-            title = (
-                f"-- PART of the undo of saga {saga.id}: the steps after its migration. The command does the rest.\n"
-            )
+            title = f"-- PART of the undo of saga {saga.id}: its last steps. The command does the rest.\n"
         targets = list(dict.fromkeys(step.target.id for step in steps if step.target))
         files = {}
         for number, target_id in enumerate(targets, 1):
@@ -312,6 +320,14 @@ class SagaService(Lifecycle):
         except RollbackError as error:
             return [Finding("connection", "", error.problem)]
 
+    @contextmanager
+    def _as_a_process(self, spec: SagaSpec) -> Iterator[Saga]:
+        """Begin a saga that a sweep may settle as soon as this process is gone."""
+        spec = replace(spec, origin={**spec.origin, "process": True})
+        saga_id = self.begin(spec).id if spec.key else new_id()
+        with self.presence.attending(saga_id):
+            yield self.journal.begin(spec, saga_id)
+
     def _is_migration(self, target: Target, text: str | Sequence[str], parameters: Parameters) -> bool:
         try:
             return is_migration(text, parameters, backend_for(self.targets.resolve(target).engine).dialect)
@@ -323,11 +339,12 @@ class SagaService(Lifecycle):
             asked = Problem(Code.TASK_FAILED.value, f"{self.journal.actor} asked for its undo.", "Run it again.")
             saga = self.stop(saga.id, asked, hold=True)
         if not saga.in_doubt:
-            saga = self._undoer.unwind(saga, options)
+            with self.presence.attending(saga.id):
+                saga = self._undoer.unwind(saga, options)
         result = self.settle(saga.id)
         unknown = Problem(
             Code.OUTCOME_UNKNOWN.value,
-            "It is not known whether a step committed.",
-            "Undo again when the target answers.",
+            "It is not known whether a step committed, or it is still running.",
+            "Undo again when the target answers and the step's task has ended.",
         )
         return replace(result, error=unknown if saga.in_doubt else undo_problem(result.steps))

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from airflow_rollback_provider.backends import backend_for
-from airflow_rollback_provider.backends.base import ABORTED, Backend
+from airflow_rollback_provider.backends.base import ABORTED, Backend, Occupied
 from airflow_rollback_provider.core.changes import Backfill, Change, Step
 from airflow_rollback_provider.core.checks import CheckResult
 from airflow_rollback_provider.core.codec import dump
@@ -18,9 +18,10 @@ from airflow_rollback_provider.core.migrations import Migration, MigrationPart, 
 from airflow_rollback_provider.core.plans import UndoPlan
 from airflow_rollback_provider.core.saga import Saga, SagaSpec, State, StepState, TargetRef
 from airflow_rollback_provider.service.checking import Checker, failure_of
+from airflow_rollback_provider.service.closing import patiently
 from airflow_rollback_provider.service.journal import Journal, new_id, require_active
 from airflow_rollback_provider.service.lineage import refuse_overlap
-from airflow_rollback_provider.service.recovery import record_applied
+from airflow_rollback_provider.service.receipts import record_applied
 from airflow_rollback_provider.service.redaction import Secrets
 from airflow_rollback_provider.service.rehearsing import split_with_probe
 from airflow_rollback_provider.service.results import Result, StepReport
@@ -47,8 +48,18 @@ class StepRunner:
             self.record_failure(saga, step.name, error)
             raise
         for part in earlier:
-            self._run(self.journal.load(saga.id), part)
-        return self._run(self.journal.load(saga.id) if earlier else saga, last)
+            self._run_when_free(saga.id, part)
+        return self._run_when_free(saga.id, last)
+
+    def _run_when_free(self, saga_id: str, step: Step) -> StepState:
+        def work() -> StepState:
+            return self._run(self.journal.load(saga_id), step)
+
+        try:
+            return patiently(self.journal, self.targets, work, step.limits.lock_timeout)
+        except Occupied as error:
+            self.record_failure(self.journal.load(saga_id), step.name, error)
+            raise
 
     def _parts(self, step: Step, *, resumed: bool = False) -> list[Step]:
         if not isinstance(step.change, Migration):
@@ -79,6 +90,9 @@ class StepRunner:
             source = self.targets.resolve(step.target)
             with self.targets.open(source, step.limits) as backend:
                 self.checker.validate([*step.pre_checks, *step.checks], backend.dialect)
+                backend.enlist(saga.id)
+                if step.listener:
+                    backend.listen(step.listener)
                 request = self._describe(step)
                 known = saga.steps.get(step.name)
                 elsewhere = bool(known and known.target and self.targets.mismatch(backend, source, known.target))
@@ -91,7 +105,7 @@ class StepRunner:
                     _require_same(saga, known, request, elsewhere)
                     checked = False
                 else:
-                    self._record_checks(saga, step, "before", self._pre_checks(step, backend))
+                    self.record_checks(saga, step.name, "before", self._pre_checks(step, backend))
                     checked = self._apply(saga, step, backend, self.targets.register(backend, source, step.target))
                 state = self.journal.load(saga.id).steps[step.name]
                 assert state.plan is not None
@@ -103,7 +117,9 @@ class StepRunner:
                     )
                 if not checked and (step.checks or state.checks):
                     results = self.checker.on_step(step.checks, step.target, backend.reading, state.plan.slices)
-                    self._record_checks(saga, step, "after", results)
+                    self.record_checks(saga, step.name, "after", results)
+        except Occupied:
+            raise
         except RollbackError as error:
             error.message = self._secrets(step).text(error.message)
             self.record_failure(saga, step.name, error)
@@ -147,12 +163,14 @@ class StepRunner:
             failed if failure else State.COMMITTED,
         )
 
-    def intend(self, saga: Saga, name: str, target: TargetRef, request: dict[str, Any]) -> StepState:
+    def intend(
+        self, saga: Saga, name: str, target: TargetRef | None, request: dict[str, Any], replaces: str | None = None
+    ) -> StepState:
         self.journal.record(
             saga,
             Action.STEP_INTENDED,
-            {"step": name, "target": target, "request": request},
-            resource=target.location,
+            {"step": name, "target": target, "request": request, **({"replaces": replaces} if replaces else {})},
+            resource=target.location if target else "",
             only_if=lambda now: require_active(now) and not (name in now.steps and now.steps[name].plan),
         )
         return self.journal.load(saga.id).steps[name]
@@ -194,7 +212,7 @@ class StepRunner:
                 refuse_overlap(self.journal, saga, target, plan)
             if check_first:
                 results = self.checker.on_step(step.checks, step.target, backend.inspecting, plan.slices)
-                self._record_checks(saga, step, "after", results, _Withdrawn)
+                self.record_checks(saga, step.name, "after", results, _Withdrawn)
             self.record_prepared(saga, step.name, attempt, self._secrets(step).plan(plan))
 
         winner = backend.apply(_change_of(step), saga.apply_key(state), attempt, sealed)
@@ -207,13 +225,13 @@ class StepRunner:
         record_applied(self.journal, saga, state, winner)
         return check_first and winner == attempt
 
-    def _record_checks(
-        self, saga: Saga, step: Step, phase: str, results: list[CheckResult], kind: type[RollbackError] = RollbackError
+    def record_checks(
+        self, saga: Saga, name: str, phase: str, results: list[CheckResult], kind: type[RollbackError] = RollbackError
     ) -> None:
         if not results and phase == "before":
             return
         failure = failure_of(results, "pre-check" if phase == "before" else "check")
-        arguments = {"step": step.name, "phase": phase, "results": results}
+        arguments = {"step": name, "phase": phase, "results": results}
         self.journal.record(saga, Action.CHECKS_RAN, arguments, outcome="failed" if failure else "passed")
         if failure:
             raise kind(failure.code, failure.message, failure.fix)

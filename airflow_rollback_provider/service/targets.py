@@ -13,7 +13,7 @@ from airflow_rollback_provider.backends import backend_for
 from airflow_rollback_provider.backends.base import Backend
 from airflow_rollback_provider.core.changes import Limits, Target
 from airflow_rollback_provider.core.errors import Code, RollbackError
-from airflow_rollback_provider.core.ports import Connections, Progress, Source
+from airflow_rollback_provider.core.ports import Connections, Functions, Progress, Source
 from airflow_rollback_provider.core.saga import StepState, TargetRef
 
 
@@ -22,6 +22,8 @@ class Targets:
 
     moved = False
     """A person says that a restored or upgraded database has replaced the one that was changed."""
+
+    functions: Functions | None = None
 
     def __init__(self, connections: Connections | None, progress: Progress, lock_timeout: float | None) -> None:
         self.progress = progress
@@ -36,7 +38,7 @@ class Targets:
             return _from_url(target.url)
         if target.conn_id is None or self._connections is None:
             raise RollbackError(Code.NO_CONNECTION, "No database is named.", "Give a URL or an Airflow connection.")
-        return self._connections.resolve(target.conn_id)
+        return self._connections.resolve(target.conn_id, target.hook_params)
 
     def open(self, source: Source, limits: Limits | None = None) -> closing[Backend]:
         limits = limits or Limits()
@@ -52,9 +54,8 @@ class Targets:
                 connection.interrupt()
 
     def register(self, backend: Backend, source: Source, target: Target) -> TargetRef:
-        reference = TargetRef(
-            source.engine, source.location, f"{backend.prepare()}@{backend.instance()}", target.conn_id
-        )
+        identity, hook_params = f"{backend.prepare()}@{backend.instance()}", dict(target.hook_params or {})
+        reference = TargetRef(source.engine, source.location, identity, target.conn_id, hook_params or None)
         if target.url is not None:
             self._by_id[reference.id] = source
         return reference
@@ -96,7 +97,8 @@ class Targets:
         source = self._by_id.get(reference.id) or self._supplied.get(reference.id.partition("@")[0])
         if source is None:
             known = reference.conn_id is not None and self._connections is not None
-            source = self.resolve(Target(conn_id=reference.conn_id)) if known else self._recorded(reference)
+            target = Target(conn_id=reference.conn_id, hook_params=reference.hook_params)
+            source = self.resolve(target) if known else self._recorded(reference)
         with self.open(source, limits) as backend:
             if fault := self.mismatch(backend, source, reference):
                 raise fault

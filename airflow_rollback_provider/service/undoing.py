@@ -12,9 +12,12 @@ from airflow_rollback_provider.core.errors import Code, Problem, RollbackError
 from airflow_rollback_provider.core.events import Action
 from airflow_rollback_provider.core.plans import PLAN_VERSION, UndoOutcome
 from airflow_rollback_provider.core.saga import Saga, State, StepState
+from airflow_rollback_provider.service.closing import patiently
+from airflow_rollback_provider.service.compensating import compensate, foresee
 from airflow_rollback_provider.service.journal import Journal, new_id
 from airflow_rollback_provider.service.lineage import overlapping
-from airflow_rollback_provider.service.recovery import adopt_undos, record_undone
+from airflow_rollback_provider.service.receipts import record_undone
+from airflow_rollback_provider.service.recovery import adopt_undos
 from airflow_rollback_provider.service.redaction import Secrets
 from airflow_rollback_provider.service.results import Result, StepReport
 from airflow_rollback_provider.service.targets import Targets
@@ -38,12 +41,7 @@ class Undoer:
     def request(self, saga: Saga, step: StepState, options: UndoOptions, ignoring: Collection[str] = ()) -> UndoRequest:
         """`ignoring` names later sagas that will have been undone by then."""
         assert step.plan is not None and step.target is not None
-        if saga.pruned:
-            raise RollbackError(
-                Code.PRUNED,
-                f"The saved rows of saga {saga.id} were pruned when its retention ended.",
-                "Restore from a backup, or write the reverse change as a new saga.",
-            )
+        _require_unpruned(saga)
         if step.plan.version > PLAN_VERSION:
             raise RollbackError(
                 Code.LEDGER_FORMAT, f"Saga {saga.id} was recorded by a newer release.", "Upgrade this package."
@@ -76,7 +74,7 @@ class Undoer:
                 why = f"the undo of the later step {blocker} did not finish"
                 self.journal.record(saga, Action.UNDO_SKIPPED, {"step": name, "why": why}, outcome="skipped")
             elif not blocker and step.live and not (once and step.last_undo):
-                self._undo_step(saga, name, options)
+                self.undo_step(saga, name, options)
             saga = self.journal.load(saga.id)
             outcome = saga.steps[name].last_undo
             if not blocker and not (outcome and _lets_earlier_go(step, outcome, options)):
@@ -92,9 +90,7 @@ class Undoer:
         for _, group in groupby(by_target, key=lambda item: item[1].target and item[1].target.id):
             items = list(group)
             try:
-                requests = [self.request(saga, step, options, ids) for saga, step in items]
-                with self.targets.reopen(items[0][1]) as backend:
-                    found = backend.rehearse(requests)
+                found = self._rehearse_on_one_target(items, options, ids)
             except RollbackError as error:
                 found = [UndoOutcome(applied=False, problem=error.problem)]
             outcomes |= {(saga.id, step.name): outcome for (saga, step), outcome in zip(items, found, strict=False)}
@@ -110,25 +106,40 @@ class Undoer:
             results.append(_foresee(saga, tuple(reversed(reports))))
         return results
 
-    def _undo_step(self, saga: Saga, name: str, options: UndoOptions) -> None:
+    def _rehearse_on_one_target(
+        self, items: list[tuple[Saga, StepState]], options: UndoOptions, ids: list[str]
+    ) -> list[UndoOutcome]:
+        if items[0][1].target is None:
+            return [foresee(self.targets, step) for _, step in items]
+        requests = [self.request(saga, step, options, ids) for saga, step in items]
+        with self.targets.reopen(items[0][1]) as backend:
+            return backend.rehearse(requests)
+
+    def undo_step(self, saga: Saga, name: str, options: UndoOptions) -> StepState:
+        plan = saga.steps[name].plan
         intent = {"step": name, "on_conflict": options.on_conflict, "volatile": options.volatile}
         self.journal.record(saga, Action.UNDO_INTENDED, {**intent, "reason": self.journal.hide(options.reason)})
         for tries_left in reversed(range(options.attempts)):
             try:
-                outcome = self._try(self.journal.load(saga.id), name, options)
+                outcome = patiently(self.journal, self.targets, lambda: self._try(saga.id, name, options))
             except RollbackError as error:
                 outcome = UndoOutcome(applied=False, problem=error.problem)
-                if error.transient and tries_left:
+                if tries_left and (error.transient or (plan and plan.calls_back and error.code is Code.TASK_FAILED)):
                     self.targets.progress(f"Trying the undo again: {error.message}")
                     time.sleep(RETRY_PAUSE * 2 ** (options.attempts - tries_left))
                     continue
             if outcome is not None and outcome.problem is not None:
                 arguments = {"step": name, "outcome": outcome}
                 self.journal.record(saga, Action.UNDO_FAILED, arguments, outcome=outcome.problem.code)
-            return
+            break
+        return self.journal.load(saga.id).steps[name]
 
-    def _try(self, saga: Saga, name: str, options: UndoOptions) -> UndoOutcome | None:
+    def _try(self, saga_id: str, name: str, options: UndoOptions) -> UndoOutcome | None:
+        saga = self.journal.load(saga_id)
         plan = saga.steps[name].plan
+        if plan and plan.calls_back:
+            _require_unpruned(saga)
+            return compensate(self.journal, self.targets, saga.id, name)
         if plan and plan.empty:
             if saga.steps[name].live:
                 record_undone(self.journal, saga, saga.steps[name], UndoOutcome(applied=True))
@@ -148,6 +159,15 @@ class Undoer:
                         record_undone(self.journal, saga, saga.steps[name], secrets.outcome(outcome))
                     return outcome
         return None
+
+
+def _require_unpruned(saga: Saga) -> None:
+    if saga.pruned:
+        raise RollbackError(
+            Code.PRUNED,
+            f"The saved rows of saga {saga.id} were pruned when its retention ended.",
+            "Restore from a backup, or write the reverse change as a new saga.",
+        )
 
 
 def _lets_earlier_go(step: StepState, outcome: UndoOutcome, options: UndoOptions) -> bool:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import secrets
 from collections import Counter
 from collections.abc import Sequence
 from typing import Any, TypeAlias
@@ -9,7 +10,9 @@ from typing import Any, TypeAlias
 from airflow_rollback_provider.client import RollbackClient
 from airflow_rollback_provider.core.changes import Backfill, Slice, SqlChange, Step, Target
 from airflow_rollback_provider.core.errors import Code, RollbackError
+from airflow_rollback_provider.core.outside import OutsideStep, Protected
 from airflow_rollback_provider.core.saga import SagaSpec, State
+from airflow_rollback_provider.service.outside import Turn
 from airflow_rollback_provider.service.results import Result
 from airflow_rollback_provider.testing.faults import WatchedLedger
 from airflow_rollback_provider.testing.harness import Harness
@@ -68,6 +71,14 @@ class Trial:
         for number, change in enumerate(changes, 1):
             self.client.run_step(saga_id, self.step(change, f"step{number}"))
         return saga_id
+
+    def protect(
+        self, saga_id: str, *writes: Slice, sole_writer: bool = True, triggers: bool = False, **more: Any
+    ) -> Turn:
+        """Enter a protected step. Until it is ended, the harness stands for its tool."""
+        work = Protected(Target(self.db.url), writes or [Slice("t")], sole_writer, triggers)
+        usual = {"name": "tool", "token": secrets.token_hex(8), "work": work}
+        return self.client.enter(saga_id, OutsideStep(**usual | more))
 
     def end(self, saga_id: str, way: str, on_conflict: str = "stop") -> Result:
         """Undo a running saga in one of the `WAYS`. A failure follows the `on_conflict` that it began with."""

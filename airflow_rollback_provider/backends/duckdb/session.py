@@ -19,6 +19,7 @@ from airflow_rollback_provider.backends.duckdb.catalog import Catalog
 from airflow_rollback_provider.backends.duckdb.errors import first_line, translate
 from airflow_rollback_provider.backends.duckdb.recorder import DuckDBRecorder
 from airflow_rollback_provider.backends.duckdb.spelling import DuckDBSpelling
+from airflow_rollback_provider.backends.rows import reservations
 from airflow_rollback_provider.backends.rows.files import common_layouts, is_parquet
 from airflow_rollback_provider.backends.rows.rules import Rules
 from airflow_rollback_provider.backends.rows.saved import positions
@@ -67,9 +68,14 @@ class DuckDBSession(Session):
                 if self.limits.statement_timeout:
                     timer.start()
                 result = self.connection.execute(sql)
+                if self.listener:
+                    self.listener(sql, result)
                 # A query runs only as far as it is read.
                 while result.description[0][0] not in ("Count", "Success") and len(result.fetch_df_chunk()):
                     pass
+            except BaseException:
+                self.connection.interrupt()  # after a signal, its other threads are still at work
+                raise
             finally:
                 timer.cancel()
 
@@ -109,6 +115,7 @@ class DuckDBSession(Session):
         if not lock.acquire(timeout=self._timeout):
             raise self._locked("another saga in this process is writing it")
         try:
+            reservations.require_free(self, slices)
             yield
         finally:
             lock.release()
@@ -192,6 +199,7 @@ class DuckDBSession(Session):
                     f"CREATE TABLE {TARGET} AS SELECT '{uuid.uuid4()}' AS id",
                     f"CREATE TABLE {MARKERS} (name VARCHAR PRIMARY KEY, attempt VARCHAR NOT NULL, "
                     '"at" TIMESTAMPTZ DEFAULT now())',
+                    reservations.CREATE,
                 ]
             )
 

@@ -9,11 +9,13 @@ import psycopg
 from psycopg.conninfo import conninfo_to_dict
 
 from airflow_rollback_provider.backends.base import Capabilities
+from airflow_rollback_provider.backends.postgres import stragglers
 from airflow_rollback_provider.backends.postgres.schema import PostgresSchema
 from airflow_rollback_provider.backends.postgres.session import PostgresSession
 from airflow_rollback_provider.backends.transactional import TransactionalBackend
 from airflow_rollback_provider.core.changes import Limits
 from airflow_rollback_provider.core.errors import Code, RollbackError
+from airflow_rollback_provider.core.outside import Window
 from airflow_rollback_provider.core.ports import Progress, Source
 
 CONNECT_TIMEOUT = "10"
@@ -33,6 +35,15 @@ class PostgresBackend(TransactionalBackend):
         cluster = self.session.value("SELECT system_identifier FROM pg_control_system()") if may_ask else ""
         database = self.session.value("SELECT oid FROM pg_catalog.pg_database WHERE datname = current_database()")
         return f"{cluster}:{database}"
+
+    def enlist(self, saga_id: str) -> None:
+        stragglers.enlist(self.session, saga_id)
+
+    def cancel(self, saga_id: str) -> None:
+        stragglers.cancel(self.session, saga_id)
+
+    def environment(self, window: Window) -> dict[str, str]:
+        return {"PGAPPNAME": stragglers.application_name(window)}
 
     @classmethod
     def source(cls, url: str) -> Source:

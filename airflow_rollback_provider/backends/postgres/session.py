@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +12,7 @@ from psycopg.pq import TransactionStatus
 from psycopg.rows import tuple_row
 
 from airflow_rollback_provider.backends.base import Finding
-from airflow_rollback_provider.backends.postgres import store
+from airflow_rollback_provider.backends.postgres import store, stragglers
 from airflow_rollback_provider.backends.postgres.catalog import Catalog, members_of
 from airflow_rollback_provider.backends.postgres.errors import catalog_written, translate, unreachable
 from airflow_rollback_provider.backends.postgres.recorder import FIRST_USER_OID, PostgresRecorder
@@ -24,6 +24,7 @@ from airflow_rollback_provider.backends.rows.spelling import all_of, commas
 from airflow_rollback_provider.core.changes import Limits
 from airflow_rollback_provider.core.errors import Code, RollbackError
 from airflow_rollback_provider.core.names import quote
+from airflow_rollback_provider.core.outside import Window
 from airflow_rollback_provider.core.ports import Progress, Source
 from airflow_rollback_provider.core.tables import Column, Table
 
@@ -68,7 +69,10 @@ class PostgresSession(Session):
         if timeout:
             self.execute(f"SET statement_timeout = {max(int(timeout * 1000), 1)}")
         try:
-            self._send(sql)
+            if self.listener:
+                self.listener(sql, self._send(sql, as_given=True))
+            else:
+                self._send(sql)
         finally:
             if timeout and self.connection.info.transaction_status is not TransactionStatus.INERROR:
                 self.execute(f"SET statement_timeout = {self.spell.literal(self._own['statement_timeout'])}")
@@ -142,6 +146,9 @@ class PostgresSession(Session):
 
     def holding(self, slices: Sequence[tuple[Table, str | None]]) -> AbstractContextManager[None]:
         return store.holding(self, slices)
+
+    def outlast(self, window: Window) -> None:
+        stragglers.outlast(self, window)
 
     def table(self, name: str) -> Table:
         return self.catalog.by_name(name)
@@ -258,13 +265,23 @@ class PostgresSession(Session):
         ((version, role),) = self.query("SELECT current_setting('server_version'), CAST(current_user AS text)")
         return Finding("connection", f"Postgres {version} at {self._location}, as {role}")
 
-    def _send(self, sql: str) -> psycopg.Cursor[tuple[Any, ...]]:
-        """Binary results need the extended protocol, in which the server takes no second statement."""
-        cursor = psycopg.Cursor(self.connection, row_factory=tuple_row)
+    def _send(self, sql: str, *, as_given: bool = False) -> psycopg.Cursor[Any]:
+        """Binary results and pipelines need the extended protocol, in which the server takes no second statement.
+
+        `as_given`: the rows come as the connection was made to give them.
+        """
+        cursor = psycopg.Cursor(self.connection, row_factory=self._given_rows if as_given else tuple_row)
         try:
-            return cursor.execute(sql.encode(errors="replace"), binary=True, prepare=False)
+            with self.connection.pipeline() if as_given else nullcontext():
+                return cursor.execute(sql.encode(errors="replace"), binary=not as_given, prepare=False)
         except psycopg.Error as error:
             raise translate(error, self._location) from None
+        except BaseException:
+            # A task's timeout, raised by a signal. The server would go on with the statement.
+            with suppress(psycopg.Error):
+                self.connection.cancel_safe(timeout=5)
+            self.connection.close()
+            raise
 
     def _configure(self) -> None:
         if not isinstance(self.connection, psycopg.Connection):
@@ -275,10 +292,12 @@ class PostgresSession(Session):
             )
         self.connection.rollback()
         self.connection.autocommit = True
-        self.connection.row_factory = tuple_row
+        self._given_rows, self.connection.row_factory = self.connection.row_factory, tuple_row
         seconds = LOCK_TIMEOUT if self.limits.lock_timeout is None else self.limits.lock_timeout
         self._own = _PINNED | {"lock_timeout": str(max(int(seconds * 1000), 1))}
         self.execute(f"SET {name} = '{value}'" for name, value in self._own.items())
+        with suppress(RollbackError):  # so that a killed client's statement ends; not before 14, nor on every system
+            self.execute("SET client_connection_check_interval = 1000")
         self._own["statement_timeout"] = self.value("SHOW statement_timeout")
         if self.connection.info.server_version < OLDEST_VERSION or self.value("SHOW track_counts") != "on":
             raise RollbackError(

@@ -9,8 +9,9 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 
 from airflow_rollback_provider import sql
+from airflow_rollback_provider.backends.rows import reservations
 from airflow_rollback_provider.backends.rows.session import Session
-from airflow_rollback_provider.backends.rows.spelling import MARKERS, STORE, TARGET, commas
+from airflow_rollback_provider.backends.rows.spelling import MARKERS, RESERVATIONS, STORE, TARGET, commas
 from airflow_rollback_provider.core.errors import Code, RollbackError
 from airflow_rollback_provider.core.names import quote
 from airflow_rollback_provider.core.tables import Table
@@ -66,13 +67,15 @@ def create_store(session: Session) -> None:
             f"INSERT INTO {TARGET} VALUES ('{uuid.uuid4()}')",
             f"CREATE TABLE {MARKERS} (name text PRIMARY KEY, attempt text NOT NULL, at timestamptz DEFAULT now())",
             f"CREATE UNLOGGED TABLE {LEASES} (token bigint, relation oid, slice text)",
+            reservations.CREATE,
+            f"ALTER TABLE {RESERVATIONS} REPLICA IDENTITY FULL",
             f"GRANT SELECT ON {TARGET} TO PUBLIC",
             f"GRANT SELECT, INSERT ON {MARKERS} TO PUBLIC",
-            f"GRANT SELECT, INSERT, DELETE ON {LEASES} TO PUBLIC",
+            f"GRANT SELECT, INSERT, DELETE ON {LEASES}, {RESERVATIONS} TO PUBLIC",
         ]
     )
     # These are shared by every role that may save rows here, and closed to those that may only look in.
-    for table in (MARKERS, LEASES):
+    for table in (MARKERS, LEASES, RESERVATIONS):
         session.execute(f"ALTER TABLE {table} ENABLE ROW LEVEL SECURITY")
         session.execute(f"CREATE POLICY savers ON {table} USING (has_schema_privilege('{STORE}', 'CREATE'))")
 
@@ -109,6 +112,7 @@ def holding(session: Session, slices: Sequence[tuple[Table, str | None]]) -> Ite
             session.progress(f"Waiting for another saga that is writing the same slice of {blocker.label}")
             # Not in a query: an index being built concurrently waits for every open snapshot.
             time.sleep(POLL)
+        reservations.require_free(session, slices)
         yield
     finally:
         with suppress(RollbackError):

@@ -14,8 +14,9 @@ from typing import Any, NamedTuple
 from airflow_rollback_provider.backends.base import Finding
 from airflow_rollback_provider.backends.rows.rules import Rules
 from airflow_rollback_provider.backends.rows.spelling import Spelling
-from airflow_rollback_provider.core.changes import Limits
+from airflow_rollback_provider.core.changes import Limits, Listener
 from airflow_rollback_provider.core.errors import Code, RollbackError
+from airflow_rollback_provider.core.outside import Window
 from airflow_rollback_provider.core.plans import TablePlan
 from airflow_rollback_provider.core.ports import Progress
 from airflow_rollback_provider.core.tables import Column, Table
@@ -144,6 +145,7 @@ class Session(ABC):
     """A foreign key still counts rows that this transaction has deleted."""
     has_savepoints: bool
     connection: Any
+    listener: Listener | None = None
 
     def __init__(self, limits: Limits, progress: Progress) -> None:
         self.limits = limits
@@ -161,7 +163,7 @@ class Session(ABC):
 
     @abstractmethod
     def run_users(self, sql: str) -> None:
-        """Run one of the user's statements, under its time limit."""
+        """Run one of the user's statements, under its time limit, and show it to the listener."""
 
     @abstractmethod
     def restore_settings(self, settings: Mapping[str, str]) -> None:
@@ -263,6 +265,9 @@ class Session(ABC):
 
     def require_unraced(self, table: Table, rows: str) -> None:
         """Raise `Contention` if one of the rows, which we deleted, was meanwhile edited unnoticed by the engine."""
+
+    def outlast(self, window: Window) -> None:
+        """End the queries of a protected step that was interrupted, and wait for any that may be its."""
 
     def make_private(self, saved: str) -> None:
         """Leave a new table of saved rows readable by its owner alone."""

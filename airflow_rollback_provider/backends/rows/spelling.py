@@ -18,6 +18,7 @@ from airflow_rollback_provider.core.tables import Column, Table
 STORE = "_rollback"
 MARKERS = quote(STORE, "marker")
 TARGET = quote(STORE, "target")
+RESERVATIONS = quote(STORE, "reservation")
 RANGE_BOUNDS = 3
 CLOCK_SLACK = 60
 ZONE_STEP = 900

@@ -15,7 +15,8 @@ from airflow_rollback_provider.cli.demo.warehouse import (
     Warehouse,
 )
 from airflow_rollback_provider.core.events import Action
-from airflow_rollback_provider.core.saga import State, replay
+from airflow_rollback_provider.core.replay import replay
+from airflow_rollback_provider.core.saga import State
 from airflow_rollback_provider.ledger import Ledger
 
 

@@ -28,7 +28,8 @@ from airflow_rollback_provider.cli.page import Page, safe
 from airflow_rollback_provider.cli.progress import Meter
 from airflow_rollback_provider.core.errors import Code, RollbackError
 from airflow_rollback_provider.core.events import Action
-from airflow_rollback_provider.core.saga import Saga, State, replay
+from airflow_rollback_provider.core.replay import replay
+from airflow_rollback_provider.core.saga import Saga, State
 from airflow_rollback_provider.ledger import Ledger
 
 _COMMAND = re.compile(r"^\s*(airflow-rollback undo \S+.*)$", re.MULTILINE)

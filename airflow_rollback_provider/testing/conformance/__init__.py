@@ -27,6 +27,7 @@ from airflow_rollback_provider.testing.conformance.saved_rows import SavedRowCas
 from airflow_rollback_provider.testing.conformance.three_way import ThreeWayCases
 from airflow_rollback_provider.testing.conformance.triggers import RowTriggerCases
 from airflow_rollback_provider.testing.conformance.undoing import UndoCases
+from airflow_rollback_provider.testing.conformance.windows import WindowCases
 from airflow_rollback_provider.testing.harness import Harness
 
 __all__ = [
@@ -50,6 +51,7 @@ class Conformance(
     GuardCases,
     CheckCases,
     RetryCases,
+    WindowCases,
     PrivacyCases,
     PropertyCases,
 ):

@@ -1,0 +1,113 @@
+"""A saga's state, as a pure function of its events."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import replace
+
+from airflow_rollback_provider.core.checks import CheckResult
+from airflow_rollback_provider.core.codec import load
+from airflow_rollback_provider.core.errors import Problem
+from airflow_rollback_provider.core.events import Action, Event
+from airflow_rollback_provider.core.outside import Closing, Ending, Opening
+from airflow_rollback_provider.core.plans import UndoOutcome, UndoPlan
+from airflow_rollback_provider.core.saga import Saga, SagaSpec, State, StepState, Stop, TargetRef
+
+
+def replay(events: Iterable[Event]) -> Saga:
+    first, *rest = events
+    saga = Saga(first.saga_id, load(SagaSpec, first.arguments), first.time, first.time, events=[first])
+    for event in rest:
+        saga.events.append(event)
+        if (name := event.arguments.get("step")) is None:
+            _advance_saga(saga, event)
+        else:
+            _advance_step(saga.steps.setdefault(name, StepState(name)), event)
+            if earlier := event.arguments.get("replaces"):
+                saga.steps[earlier].replaced_by = name
+        if event.action in {Action.STEP_APPLIED, Action.STEP_CLOSED, Action.UNDO_APPLIED, Action.SAGA_KEPT}:
+            saga.changed_at = event.time
+        if event.action in {Action.UNDO_APPLIED, Action.STEP_ABORTED} and saga.state is not State.RUNNING:
+            saga.state = saga.ending()
+    return saga
+
+
+def _advance_saga(saga: Saga, event: Event) -> None:
+    data = event.arguments
+    match event.action:
+        case Action.SAGA_RESUMED:
+            saga.state, saga.stop, saga.checks = State.RUNNING, None, ()
+            for step in saga.steps.values():
+                step.cleared = True
+                if not step.replaced_by:
+                    step.undo_status = step.last_undo = None
+        case Action.SAGA_STOPPED:
+            saga.stop = load(Stop, data)
+        case Action.SAGA_SETTLED:
+            saga.state = State(event.outcome)
+        case Action.SAGA_KEPT:
+            saga.state = State.KEPT
+        case Action.SAGA_RELEASED | Action.SAGA_PASSED_OVER:
+            saga.released = event.action == Action.SAGA_RELEASED
+        case Action.SAGA_REAPPLIED:
+            saga.reapplied[data["by"]] = data["undos"]
+        case Action.SAGA_PRUNED:
+            saga.pruned = True
+        case Action.CHECKS_RAN:
+            saga.checks = load(tuple[CheckResult, ...], data["results"])
+
+
+def _advance_step(step: StepState, event: Event) -> None:
+    data = event.arguments
+    match event.action:
+        case Action.STEP_INTENDED:
+            step.target, step.request = load(TargetRef, data["target"]), data["request"]
+            step.error, step.withdrawn, step.checks, step.idle = None, False, (), False
+            step.checked = not step.request.get("checks")
+        case Action.STEP_IDLE:
+            step.idle, step.error = True, None
+        case Action.STEP_OPENED:
+            step.opening = load(Opening, data["opening"])
+            step.plan = step.closing = step.error = None
+            step.parked = step.finished = False
+        case Action.STEP_PARKED:
+            step.parked = True
+        case Action.STEP_CLOSED:
+            _close(step, event)
+        case Action.STEP_PREPARED:
+            step.prepared[data["attempt"]] = (event.seq, load(UndoPlan, data["plan"]))
+        case Action.STEP_APPLIED:
+            step.attempt, step.error = data["attempt"], None
+            step.order, step.plan = step.prepared[data["attempt"]]
+            step.finished = not (step.opening or (step.plan.schema and step.plan.schema.runs_after_commit))
+        case Action.STEP_FINISHED if step.plan and step.plan.schema:
+            inverse = replace(step.plan.schema.inverse, expects=data["expects"])
+            step.plan = replace(step.plan, schema=replace(step.plan.schema, inverse=inverse))
+            step.finished, step.error = True, None
+        case Action.STEP_FAILED if not step.finished:
+            step.error, step.withdrawn = load(Problem, data["problem"]), data["withdrawn"]
+        case Action.STEP_ABORTED:
+            step.aborts += 1
+            step.prepared.clear()
+            step.opening = None
+        case Action.CHECKS_RAN:
+            step.checks = load(tuple[CheckResult, ...], data["results"])
+            step.checked = step.checked or data["phase"] == "after"
+        case Action.UNDO_PREPARED:
+            step.undo_prepared[data["attempt"]] = load(UndoOutcome, data["outcome"])
+        case Action.UNDO_APPLIED:
+            step.last_undo, step.undo_status = load(UndoOutcome, data["outcome"]), "ran"
+            step.undos.append((event.seq, step.last_undo))
+        case Action.UNDO_FAILED if not step.undone:
+            step.last_undo, step.undo_status = load(UndoOutcome, data["outcome"]), "failed"
+        case Action.UNDO_SKIPPED if not step.undone:
+            step.undo_status = "skipped"
+
+
+def _close(step: StepState, event: Event) -> None:
+    assert step.opening is not None
+    step.closing = load(Closing, event.arguments["closing"])
+    step.error = load(Problem, event.arguments["problem"])
+    step.finished, step.parked, step.cleared = step.closing.ending == Ending.DONE, False, False
+    if step.opening.effect:
+        step.order, step.plan = event.seq, UndoPlan((), effect=step.opening.effect)

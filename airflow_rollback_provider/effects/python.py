@@ -1,0 +1,91 @@
+"""A Python step's own functions: what they are given, and whether their code has changed."""
+
+from __future__ import annotations
+
+import ast
+import functools
+import hashlib
+import inspect
+import json
+import logging
+import textwrap
+from collections.abc import Callable, Container, Mapping
+from typing import Any
+
+from airflow_rollback_provider.core.errors import Code, RollbackError
+
+log = logging.getLogger(__name__)
+
+LARGEST_VALUES = 1 << 20
+_Kind = inspect.Parameter
+_SPREAD = (_Kind.VAR_POSITIONAL, _Kind.VAR_KEYWORD)
+
+
+def digest_of(function: Callable[..., Any]) -> str:
+    """Of its own code, without comments and layout. What it calls is not followed."""
+    while isinstance(function, functools.partial):
+        function = function.func
+    function = inspect.unwrap(function)
+    try:
+        text = ast.unparse(ast.parse(textwrap.dedent(inspect.getsource(function))))
+    except (OSError, TypeError, SyntaxError):
+        code = getattr(function, "__code__", None)
+        constants = [value for value in code.co_consts if not inspect.iscode(value)] if code else []
+        text = repr((code.co_code, code.co_names, constants)) if code else type(function).__qualname__
+    return hashlib.sha256(text.encode(errors="replace")).hexdigest()[:16]
+
+
+def named_by(function: Callable[..., Any]) -> list[str]:
+    return [one.name for one in inspect.signature(function).parameters.values() if one.kind not in _SPREAD]
+
+
+def unfilled(function: Callable[..., Any], known: Container[str]) -> list[str]:
+    """The parameters that need a value, and name none."""
+    parameters = inspect.signature(function).parameters.values()
+    return [p.name for p in parameters if p.kind not in _SPREAD and p.default is p.empty and p.name not in known]
+
+
+def call(function: Callable[..., Any], values: Mapping[str, Any], *spare: Any) -> Any:
+    """Give it the values that it names, or all with `**`. Parameters that name none take `spare`, in order."""
+    parameters = inspect.signature(function).parameters.values()
+    given = dict(zip(unfilled(function, values), spare, strict=False))
+    given |= {name: values[name] for name in named_by(function) if name in values}
+    ordered = [given.pop(p.name, p.default) for p in parameters if p.kind is _Kind.POSITIONAL_ONLY]
+    takes_all = any(one.kind is _Kind.VAR_KEYWORD for one in parameters)
+    return function(*ordered, **({**values, **given} if takes_all else given))
+
+
+def call_back(role: str, function: Callable[..., Any], values: Mapping[str, Any]) -> Any:
+    """Run `undo` or `confirm`. An error's text may quote anything, so it goes only to the log."""
+    try:
+        return call(function, json.loads(json.dumps(values)), values.get("captured"), values.get("result"))
+    except Exception as error:
+        log.exception("The %s function failed.", role)
+        raise RollbackError(
+            Code.TASK_FAILED,
+            f"The {role} function raised {type(error).__name__}.",
+            "Read its traceback in the log, mend the cause, and undo again.",
+        ) from None
+
+
+def why_unrecordable(value: Any, hide: Callable[[str], str]) -> str | None:
+    try:
+        text = json.dumps(value, allow_nan=False, ensure_ascii=False)
+    except (TypeError, ValueError, RecursionError):
+        return "is not JSON data"
+    if len(text) > LARGEST_VALUES:
+        return f"is larger than {LARGEST_VALUES:,} characters"
+    if _has_odd_keys(value):
+        return "has keys that are not text, which JSON would not give back"
+    return "holds a secret" if any(hide(each) != each for each in _texts(value)) else None
+
+
+def _has_odd_keys(value: Any) -> bool:
+    if isinstance(value, dict):
+        return any(not isinstance(key, str) or _has_odd_keys(item) for key, item in value.items())
+    return isinstance(value, list | tuple) and any(map(_has_odd_keys, value))
+
+
+def _texts(value: Any) -> list[str]:
+    items = [*value, *value.values()] if isinstance(value, dict) else value if isinstance(value, list | tuple) else ()
+    return [value] if isinstance(value, str) else [text for item in items for text in _texts(item)]
