@@ -14,9 +14,9 @@ from airflow_rollback_provider.core.ports import Progress
 from airflow_rollback_provider.core.saga import Saga
 from airflow_rollback_provider.hooks import AirflowConnections, hide
 from airflow_rollback_provider.hooks.dag_files import find_functions
+from airflow_rollback_provider.hooks.runs import DatabaseRuns
 from airflow_rollback_provider.ledger import Ledger
 from airflow_rollback_provider.notifications.courier import Courier
-from airflow_rollback_provider.hooks.runs import DatabaseRuns
 from airflow_rollback_provider.service.bulk import Bulk
 from airflow_rollback_provider.service.dispatch import Dispatch, is_news, recorded_routes
 from airflow_rollback_provider.service.escalation_delivery import NO_ROUTE

@@ -40,6 +40,22 @@ OPTIONS = {
     ),
     "notify_smtp_conn_id": _option("The SMTP connection for notify_email.", default="smtp_default"),
     "notify_slack_webhook_conn_id": _option("Default route: a Slack incoming webhook connection.", "slack_default"),
+    "notify_user_email": _option(
+        "The address of whoever triggered a run: name=address for single users, and a pattern with {user} for the\n"
+        "rest, separated by commas. name= tells nobody. By default, the address in notify_email that has {owner}.",
+        "admin=data@example.com, airflow=, {user}@example.com",
+    ),
+    "remind_minutes": _option(
+        "Minutes after which a sweep pages again about a saga that waits for a person, until an ack. 0: never.",
+        default="240",
+        kind="float",
+    ),
+    "expiry_warning_days": _option(
+        "Days before an undo expires at which a sweep warns its owner. 0: never.", default="3", kind="float"
+    ),
+    "sweep_minutes": _option(
+        "Minutes between runs of the sweeper DAG. 0: only when it is triggered.", default="5", kind="float"
+    ),
     "notify": _option("Default route: the import path of any notifier or callable.", "my_company.alerts.pager"),
 }
 

@@ -7,12 +7,13 @@ import math
 import os
 import shlex
 import subprocess
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
+from datetime import timedelta
 from pathlib import Path
 
 from airflow_rollback_provider.core.errors import Code, RollbackError
-from airflow_rollback_provider.core.saga import DEFAULT_RETENTION_DAYS, check_retention
+from airflow_rollback_provider.core.saga import DEFAULT_RETENTION_DAYS, MAX_RETENTION_DAYS, check_retention
 from airflow_rollback_provider.provider_info import OPTIONS
 
 SECTION = "rollback"
@@ -28,7 +29,10 @@ class Settings:
     notify_email: str
     notify_smtp_conn_id: str
     notify_slack_webhook_conn_id: str
+    notify_user_email: str
     notify: str
+    remind_after: timedelta | None
+    warn_before: timedelta | None
 
 
 def airflow_home() -> Path:
@@ -39,18 +43,39 @@ def config_file() -> Path:
     return Path(_expanded(os.environ.get("AIRFLOW_CONFIG", "")) or airflow_home() / "airflow.cfg")
 
 
-def may_have_connection(conn_id: str) -> bool:
-    """False where Airflow has never been set up, so that asking it would only create its home."""
-    stores = (f"AIRFLOW_CONN_{conn_id.upper()}", "AIRFLOW__DATABASE__SQL_ALCHEMY_CONN", "AIRFLOW__SECRETS__BACKEND")
+def airflow_is_set_up() -> bool:
+    """False where asking Airflow would only create its home."""
     files = (config_file(), airflow_home() / "airflow.db")
-    return any(name.startswith(stores) for name in os.environ) or any(map(os.path.exists, files))
+    return _in_environment("AIRFLOW__DATABASE__SQL_ALCHEMY_CONN") or any(map(os.path.exists, files))
+
+
+def may_have_connection(conn_id: str) -> bool:
+    return airflow_is_set_up() or _in_environment(f"AIRFLOW_CONN_{conn_id.upper()}", "AIRFLOW__SECRETS__BACKEND")
 
 
 def read_settings() -> Settings:
+    values = _read(name for name in OPTIONS if name != "sweep_minutes")
+    days, timeout = (_number(name, values.pop(name)) for name in ("retention_days", "lock_timeout"))
+    days = DEFAULT_RETENTION_DAYS if days is None else days
+    check_retention(days)
+    remind, warn = (_span(name, values.pop(name)) for name in ("remind_minutes", "expiry_warning_days"))
+    return Settings(retention_days=days, lock_timeout=timeout, remind_after=remind, warn_before=warn, **values)
+
+
+def sweep_interval() -> timedelta | None:
+    """Read alone, since it is needed when a DAG is parsed, and other options may come from a secrets backend."""
+    return _span("sweep_minutes", _read(["sweep_minutes"])["sweep_minutes"])
+
+
+def _in_environment(*prefixes: str) -> bool:
+    return any(name.startswith(prefixes) for name in os.environ)
+
+
+def _read(names: Iterable[str]) -> dict[str, str]:
     parser = configparser.ConfigParser(strict=False)
     try:
         parser.read(config_file(), encoding="utf-8")
-        values = {name: _option(parser, name) for name in OPTIONS}
+        return {name: _option(parser, name) for name in names}
     except (configparser.Error, UnicodeDecodeError) as error:
         # The parser's message quotes the line, which may hold a password.
         raise RollbackError(
@@ -58,10 +83,6 @@ def read_settings() -> Settings:
             f"{config_file()} cannot be read ({type(error).__name__}).",
             "Mend the file. A % in a value is written %%.",
         ) from None
-    days, timeout = (_number(name, values.pop(name)) for name in ("retention_days", "lock_timeout"))
-    days = DEFAULT_RETENTION_DAYS if days is None else days
-    check_retention(days)
-    return Settings(retention_days=days, lock_timeout=timeout, **values)
 
 
 def _option(parser: configparser.ConfigParser, name: str) -> str:
@@ -102,6 +123,13 @@ def _secret(path: str) -> str:
             "Store it there, and set [secrets] backend.",
         )
     return str(value)
+
+
+def _span(name: str, text: str) -> timedelta | None:
+    """The option's name ends with its unit. 0 is `None`."""
+    unit = timedelta(**{name.rpartition("_")[2]: 1})
+    number = _number(name, text or OPTIONS[name]["default"]) or 0
+    return min(number, timedelta(days=MAX_RETENTION_DAYS) / unit) * unit or None
 
 
 def _number(name: str, text: str) -> float | None:

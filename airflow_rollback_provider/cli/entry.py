@@ -5,19 +5,17 @@ from __future__ import annotations
 import json
 import sys
 import threading
-import traceback
 from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import replace
 from importlib import import_module
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 from airflow_rollback_provider.cli import statuses
 from airflow_rollback_provider.cli.signals import hearing_ctrl_c
 from airflow_rollback_provider.cli.streams import Outlet, reserved_stdout
 from airflow_rollback_provider.core.codec import dump
-from airflow_rollback_provider.core.errors import Code, Problem, RollbackError
+from airflow_rollback_provider.core.errors import Code, Problem, RollbackError, unexpected
 
 if TYPE_CHECKING:
     from airflow_rollback_provider.cli.call import Call, Reply
@@ -77,19 +75,8 @@ def _dispatch(call: Call) -> Reply:
         if interrupted.is_set() or isinstance(error, KeyboardInterrupt):
             reply = Reply(statuses.INTERRUPTED, error=Problem(Code.TASK_FAILED.value, "Interrupted.", look))
         else:
-            reply = Reply(statuses.of_error(name, Code.UNEXPECTED), error=_unexpected(error, look))
+            reply = Reply(statuses.of_error(name, Code.UNEXPECTED), error=unexpected(error, look))
     return replace(reply, data={**call.known, **reply.data})
-
-
-def _unexpected(error: BaseException, look: str) -> Problem:
-    package = Path(__file__).parents[1]
-    ours = [frame for frame in traceback.extract_tb(error.__traceback__) if package in Path(frame.filename).parents]
-    place = f" at {Path(ours[-1].filename).relative_to(package)}:{ours[-1].lineno}" if ours else ""
-    return Problem(
-        Code.UNEXPECTED.value,
-        f"An unexpected {type(error).__name__} was raised{place}. Its text is withheld, since it may quote rows.",
-        f"Report this as a bug. {look}",
-    )
 
 
 def _masked(problem: Problem) -> Problem:

@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING, Any, NoReturn
 
 from airflow_rollback_provider import __version__
 from airflow_rollback_provider.cli import values
+from airflow_rollback_provider.cli.selecting import add_selection
 from airflow_rollback_provider.core.errors import Code, RollbackError
 from airflow_rollback_provider.core.migrations import REHEARSE_ROWS
 from airflow_rollback_provider.core.plans import CONFLICT_MODES
-from airflow_rollback_provider.core.saga import State
 
 if TYPE_CHECKING:
     from _typeshed import SupportsWrite
@@ -80,21 +80,21 @@ def build(program: str) -> Parser:
     for name, summary, add_flags in (
         ("run", "run SQL as a saga, with its undo saved", _run),
         ("rehearse", "try migrations and their undos, and keep nothing", _rehearse),
-        ("undo", "undo a saga, and keep other writers' data", _undo),
+        ("undo", "undo a saga or many, and keep other writers' data", _undo),
         ("reapply", "take back a saga's undo, as a new saga", _reapply),
         ("keep", "accept a held or partly undone saga as it stands", _keep),
+        ("ack", "stop the reminders about a held or partly undone saga", _ack),
         ("list", "list sagas, newest first", _list),
         ("show", "show what a saga did, and what can be done about it", _show),
         ("audit", "print the ledger's receipts", _audit),
         ("verify", "check the ledger's hash chain", _verify),
         ("prune", "drop saved rows that are past their retention", _prune),
-        ("sweep", "send again the escalations that were not delivered", None),
+        ("sweep", "settle abandoned sagas, retry and repeat escalations, warn of expiry, and prune", _sweep),
         ("doctor", "check the ledger, connections, privileges and routes", _doctor),
         ("demo", "watch a backfill fail its check and be undone, in a throwaway Airflow", _demo),
     ):
         command = commands.add_parser(name, help=summary, description=f"{summary[0].upper()}{summary[1:]}.")
-        if add_flags:
-            add_flags(command)
+        add_flags(command)
         _common(command)
     return parser
 
@@ -110,8 +110,12 @@ def _common(parser: Parser) -> None:
     )
 
 
-def _saga(parser: Parser, **options: Any) -> None:
+def _saga_id(parser: Parser, **options: Any) -> None:
     parser.add_argument("saga_id", metavar="SAGA_ID", help="its id, or the first 6 or more characters", **options)
+
+
+def _saga(parser: Parser, **options: Any) -> None:
+    _saga_id(parser, **options)
     _credentials(parser)
 
 
@@ -207,7 +211,8 @@ def _run(parser: Parser) -> None:
 
 
 def _undo(parser: Parser) -> None:
-    _saga(parser)
+    _saga(parser, nargs="?")
+    add_selection(parser)
     add = parser.add_argument
     add("--dry-run", action="store_true", help="show what the undo would do")
     _sample(parser)
@@ -218,7 +223,7 @@ def _undo(parser: Parser) -> None:
         help="change nothing (the default), undo only the clean rows, or overwrite the other writer's data",
     )
     add("--cascade", action="store_true", help="first undo the later sagas that built on it")
-    add("--yes", action="store_true", help="do not ask before overwrite or --cascade")
+    add("--yes", action="store_true", help="do not ask before overwrite, --cascade or a selection")
     _volatile(parser)
     add("--reason", metavar="TEXT", help="why, for the receipt")
     _lock_timeout(parser)
@@ -237,18 +242,27 @@ def _reapply(parser: Parser) -> None:
     _lock_timeout(parser)
 
 
+def _decision(parser: Parser, *, needs_reason: bool) -> None:
+    add_selection(parser)
+    parser.add_argument("--reason", metavar="TEXT", required=needs_reason, help="why, for the receipt")
+    parser.add_argument("--dry-run", action="store_true", help="show what would be done")
+    parser.add_argument("--yes", action="store_true", help="do not ask before acting on a selection")
+
+
 def _keep(parser: Parser) -> None:
-    _saga(parser)
-    parser.add_argument("--reason", metavar="TEXT", required=True, help="why, for the receipt")
+    _saga(parser, nargs="?")
+    _decision(parser, needs_reason=True)
+
+
+def _ack(parser: Parser) -> None:
+    _saga_id(parser, nargs="?")
+    _decision(parser, needs_reason=False)
 
 
 def _list(parser: Parser) -> None:
+    add_selection(parser)
     add = parser.add_argument
-    states = [*(state.value for state in State), "open"]
-    add("--state", choices=states, action="append", metavar="STATE", help=f"{', '.join(states)}; may be repeated")
-    add("--owner", metavar="NAME", help="only this owner's")
-    add("--domain", metavar="NAME", help="only this domain's")
-    add("--limit", type=values.positive, default=DEFAULT_LIST, metavar="N", help=f"at most N (default: {DEFAULT_LIST})")
+    add("--limit", type=values.positive, metavar="N", help=f"at most N (default: {DEFAULT_LIST}, or a whole selection)")
 
 
 def _show(parser: Parser) -> None:
@@ -274,6 +288,12 @@ def _verify(parser: Parser) -> None:
 def _prune(parser: Parser) -> None:
     parser.add_argument("--older-than", type=values.amount, metavar="DAYS", help="in place of each saga's retention")
     parser.add_argument("--dry-run", action="store_true", help="show what would be dropped")
+    _credentials(parser)
+    _lock_timeout(parser)
+
+
+def _sweep(parser: Parser) -> None:
+    parser.add_argument("--dry-run", action="store_true", help="show what would be done, and send nothing")
     _credentials(parser)
     _lock_timeout(parser)
 

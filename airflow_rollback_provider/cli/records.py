@@ -9,6 +9,7 @@ from airflow_rollback_provider.core.codec import dump
 from airflow_rollback_provider.core.errors import Code
 from airflow_rollback_provider.core.plans import UndoOutcome, UndoPlan
 from airflow_rollback_provider.core.saga import Saga, StepState
+from airflow_rollback_provider.service.dispatch import Dispatch
 from airflow_rollback_provider.service.results import Rehearsal, Result
 from airflow_rollback_provider.sql.masking import mask
 
@@ -48,6 +49,8 @@ def summary(saga: Saga) -> dict[str, Any]:
         "name": saga.spec.name,
         "owner": saga.spec.owner,
         "domain": saga.spec.domain,
+        **{name: saga.spec.origin.get(name) for name in ("dag_id", "run_id", "logical_date")},
+        "acknowledged_by": ack.actor if (ack := Dispatch.of(saga).ack) else None,
         "begun_at": saga.begun_at,
         "expires_at": saga.expires_at if plans and not (saga.state.open or saga.pruned) else None,
         "pruned": saga.pruned,

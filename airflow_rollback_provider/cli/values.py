@@ -5,6 +5,8 @@ from __future__ import annotations
 import math
 import re
 from argparse import ArgumentTypeError
+from contextlib import suppress
+from datetime import UTC, date, datetime, time
 
 LARGEST = 10**15
 LONGEST_WAIT = 2_000_000  # Postgres keeps a timeout as 32 bits of milliseconds
@@ -39,6 +41,24 @@ def amount(text: str) -> float:
     if not 0 <= number <= LONGEST_WAIT:
         raise ArgumentTypeError(f"{text!r} is not a number from 0 to {LONGEST_WAIT:,}")
     return number
+
+
+def first_moment(text: str) -> datetime:
+    return _moment(text, time.min)
+
+
+def last_moment(text: str) -> datetime:
+    """A date stands for the whole of its day."""
+    return _moment(text, time.max)
+
+
+def _moment(text: str, time_of_day: time) -> datetime:
+    with suppress(ValueError):
+        return datetime.combine(date.fromisoformat(text), time_of_day, UTC)
+    try:
+        return datetime.fromisoformat(text)
+    except ValueError:
+        raise ArgumentTypeError(f"{text!r} is not a date, such as 2024-03-01 or 2024-03-01T06:00+01:00") from None
 
 
 def names(text: str) -> list[str]:

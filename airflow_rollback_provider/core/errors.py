@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import traceback
 from dataclasses import dataclass
 from enum import StrEnum
+from pathlib import Path
 
 
 class Code(StrEnum):
@@ -48,6 +50,8 @@ class Code(StrEnum):
     UNDELIVERED = "RB505"
     NO_ROUTE = "RB506"
     TASK_FAILED = "RB507"
+    ABANDONED = "RB508"
+    NO_AIRFLOW = "RB509"
     UNEXPECTED = "RB999"
 
 
@@ -83,3 +87,14 @@ class RollbackError(Exception):
 
     def __str__(self) -> str:
         return str(self.problem)
+
+
+def unexpected(error: BaseException, look: str) -> Problem:
+    package = Path(__file__).parents[1]
+    ours = [frame for frame in traceback.extract_tb(error.__traceback__) if package in Path(frame.filename).parents]
+    place = f" at {Path(ours[-1].filename).relative_to(package)}:{ours[-1].lineno}" if ours else ""
+    return Problem(
+        Code.UNEXPECTED.value,
+        f"An unexpected {type(error).__name__} was raised{place}. Its text is withheld, since it may quote rows.",
+        f"Report this as a bug. {look}",
+    )

@@ -12,6 +12,7 @@ class Action(StrEnum):
     SAGA_BEGUN = "saga.begun"
     SAGA_RESUMED = "saga.resumed"
     SAGA_STOPPED = "saga.stopped"
+    SAGA_ABANDONED = "saga.abandoned"
     SAGA_SETTLED = "saga.settled"
     SAGA_KEPT = "saga.kept"
     SAGA_RELEASED = "saga.released"
@@ -37,6 +38,13 @@ class Action(StrEnum):
     ESCALATION_RAISED = "escalation.raised"
     ESCALATION_DELIVERED = "escalation.delivered"
     ESCALATION_FAILED = "escalation.failed"
+    ESCALATION_JOINED = "escalation.joined"
+    ESCALATION_GROUPED = "escalation.grouped"
+    ESCALATION_ACKNOWLEDGED = "escalation.acknowledged"
+    NOTICE_RAISED = "notice.raised"
+    NOTICE_DELIVERED = "notice.delivered"
+    NOTICE_FAILED = "notice.failed"
+    RUN_CLEARED = "run.cleared"
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -7,20 +7,23 @@ import pkgutil
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from airflow_rollback_provider.core.errors import Code, Problem, RollbackError
 from airflow_rollback_provider.hooks import find_connection, reading_connections
+from airflow_rollback_provider.hooks.dag_files import load_dag
 from airflow_rollback_provider.notifications.channels import SLACK_WEBHOOK, SMTP, class_path, deliver, rendered
+from airflow_rollback_provider.service.dispatch import Route
 from airflow_rollback_provider.service.escalation import Escalation
-from airflow_rollback_provider.service.escalation_delivery import Route
 from airflow_rollback_provider.settings import Settings
 
 if TYPE_CHECKING:
     from airflow_rollback_provider.task_group import SagaTaskGroup
 
 log = logging.getLogger(__name__)
+
+_MAILBOX = re.compile(r"[\w.+'-]+")
+_ADDRESS = re.compile(_MAILBOX.pattern + r"@[\w.-]+")
 
 
 class Courier:
@@ -40,6 +43,29 @@ class Courier:
         if settings.notify:
             routes.append(Route(settings.notify, {"kind": "configured"}))
         return routes
+
+    def copy_routes(self, user: str | None, owner: str, routes: Sequence[Route]) -> list[Route]:
+        """An e-mail to whoever triggered a saga, through the server that the owner's goes through."""
+        settings = self._settings
+        mails = [route.address for route in routes if route.address.get("kind") == "email"]
+        if not user or user == owner or not (mails or settings.notify_email or settings.notify_user_email):
+            return []
+        reached = {each.lower() for mail in mails for name in ("to", "cc", "bcc") for each in mail.get(name, ())}
+        to = self._address_of(user)
+        if not to or to.lower() in reached:
+            return []
+        server = mails[0] if mails else {"conn_id": settings.notify_smtp_conn_id}
+        sender = {name: server.get(name) for name in ("from_email", "auth_type")}
+        return [_email(server["conn_id"], to=[to], copy=True, **sender)]
+
+    def _address_of(self, user: str) -> str | None:
+        entries = _addresses(self._settings.notify_user_email)
+        named = {name.strip(): to.strip() for name, equals, to in (each.partition("=") for each in entries) if equals}
+        if user in named or _ADDRESS.fullmatch(user):
+            return named.get(user, user)
+        owners = [each.replace("{owner}", "{user}") for each in _addresses(self._settings.notify_email)]
+        pattern = next((each for each in entries or owners if "{user}" in each and "=" not in each), None)
+        return pattern.replace("{user}", user) if pattern and _MAILBOX.fullmatch(user) else None
 
     def adopt(self, group: SagaTaskGroup, notifiers: Sequence[Any], context: Mapping[str, Any]) -> list[Route]:
         """The routes of a group's notifiers, which this process then sends through as they are."""
@@ -70,6 +96,7 @@ class Courier:
     def _notifier(self, route: Route) -> tuple[Any, Mapping[str, Any]]:
         address = dict(route.address)
         kind = address.pop("kind")
+        address.pop("copy", None)
         if "conn_id" in address:
             _require_connection(route)
         for known, notifier, context in self._at_hand:
@@ -123,8 +150,11 @@ def _portable(notifier: Any, context: Mapping[str, Any]) -> Route | None:
 
 def _in_dag(group: SagaTaskGroup, notifier: Any, number: int) -> Route:
     name = f"{_label(notifier)} (notifier {number} of {group.dag.dag_id}/{group.group_id})"
-    place = {"file": group.dag.fileloc, "dag_id": group.dag.dag_id, "group_id": group.group_id}
-    return Route(name, {"kind": "dag", **place, "number": number, "label": _label(notifier)})
+    dag = group.dag
+    place = {"file": dag.fileloc, "relative": dag.relative_fileloc or "", "dag_id": dag.dag_id}
+    return Route(
+        name, {"kind": "dag", **place, "group_id": group.group_id, "number": number, "label": _label(notifier)}
+    )
 
 
 def _label(notifier: Any) -> str:
@@ -132,15 +162,8 @@ def _label(notifier: Any) -> str:
 
 
 def _from_dag_file(route: Route) -> tuple[Any, Mapping[str, Any]]:
-    try:
-        from airflow.dag_processing.dagbag import DagBag
-    except ImportError:  # before Airflow 3.2
-        DagBag = pkgutil.resolve_name("airflow.models.dagbag:DagBag")  # type: ignore[misc]
-
-    address, dag = route.address, None
-    if Path(address["file"]).is_file():
-        bag: Any = DagBag(address["file"], collect_dags=False)
-        dag = next((dag for dag in bag.process_file(address["file"]) if dag.dag_id == address["dag_id"]), None)
+    address = route.address
+    dag = load_dag(address)
     group = dag.task_group_dict.get(address["group_id"]) if dag else None
     notifiers = getattr(group, "notifiers", [])
     for notifier in [*notifiers[address["number"] - 1 : address["number"]], *notifiers]:

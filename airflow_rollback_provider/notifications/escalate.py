@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, cast
 
@@ -16,6 +17,8 @@ if TYPE_CHECKING:
     from airflow.sdk import Context
 
     from airflow_rollback_provider.task_group import SagaTaskGroup
+
+log = logging.getLogger(__name__)
 
 
 def notifiers_in(notify: Any) -> list[Any]:
@@ -70,6 +73,13 @@ class EscalateWithUndo(BaseNotifier):
         run = SagaRun(group, context)
         try:
             saga = run.latest()
+            if saga is None and (saga_id := _begun_elsewhere(run)):
+                raise RollbackError(
+                    Code.NO_SAGA,
+                    f"{group.begin.task_id} began saga {saga_id}, but the ledger here, {run.client.ledger.location}, "
+                    "does not have it.",
+                    "Give every worker and the DAG processor the same [rollback] ledger_url.",
+                )
             if saga is None or _is_a_rerun(saga, context):
                 return
             if saga.state is State.RUNNING:
@@ -83,16 +93,34 @@ class EscalateWithUndo(BaseNotifier):
     def _without_ledger(self, run: SagaRun, error: RollbackError) -> None:
         """With no ledger there is no receipt, so this may be sent twice. Silence would be worse."""
         from airflow_rollback_provider.notifications.courier import Courier
+        from airflow_rollback_provider.service.dispatch import person
         from airflow_rollback_provider.service.escalation import compose_blind
         from airflow_rollback_provider.settings import read_settings
 
         courier, owner = Courier(read_settings()), run.group.spec.owner
         notifiers = notifiers_in([run.group.notifiers, self])
-        for route in courier.adopt(run.group, notifiers, run.context) or courier.default_routes(owner):
+        routes = courier.adopt(run.group, notifiers, run.context) or courier.default_routes(owner)
+        user = person(getattr(run.context.get("dag_run"), "triggering_user_name", None))
+        for route in [*routes, *courier.copy_routes(user, owner, routes)]:
             try:
                 courier.send(route, compose_blind(run.key, owner, error.problem))
             except RollbackError as failure:
                 self.log.error("%s", failure)
+
+
+def _begun_elsewhere(run: SagaRun) -> str | None:
+    """The id in the XCom of `begin`, unless `settle` has succeeded, which it does only for a committed saga."""
+    from airflow.sdk.execution_time.xcom import XCom
+
+    def returned(task_id: str) -> Any:
+        return XCom.get_one(key="return_value", dag_id=run.group.dag.dag_id, task_id=task_id, run_id=run.run_id)
+
+    try:
+        saga_id = returned(run.group.begin.task_id)
+        return str(saga_id) if saga_id and not returned(run.group.settle.task_id) else None
+    except Exception as error:
+        log.warning("Cannot learn whether %s began a saga: %s", run.key, error)
+        return None
 
 
 def _is_a_rerun(saga: Saga, context: Mapping[str, Any]) -> bool:

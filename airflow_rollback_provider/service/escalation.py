@@ -10,6 +10,8 @@ from airflow_rollback_provider import sql
 from airflow_rollback_provider.core.errors import Code, Problem
 from airflow_rollback_provider.core.plans import REASONS, Reason, TablePlan, UndoOutcome, UndoPlan
 from airflow_rollback_provider.core.saga import Saga, State, StepState
+from airflow_rollback_provider.service.dispatch import triggered_by
+from airflow_rollback_provider.service.escalation_groups import in_backfill
 
 MOST_LINES = 25
 LONGEST_LINE = 600
@@ -34,6 +36,8 @@ class Escalation:
 
     :param attachments: the undo as SQL, by file name.
     :param command: what undoes the saga, quoted for a shell; empty when nothing is left to undo.
+    :param saga_ids: every saga that it names, `saga_id` first.
+    :param triggered_by: the user who started the run, the backfill or the command.
     """
 
     saga_id: str
@@ -43,41 +47,60 @@ class Escalation:
     text: str
     attachments: dict[str, str] = field(default_factory=dict)
     command: str = ""
+    saga_ids: tuple[str, ...] = ()
+    triggered_by: str | None = None
 
     def __str__(self) -> str:
         return self.text
 
 
-def compose(saga: Saga, scripts: Mapping[str, str], ledger: str | None, hide: Callable[[str], str]) -> Escalation:
-    """`ledger` is what the commands pass as `--ledger`, if they need to."""
+@dataclass(frozen=True)
+class Wording:
+    """`ledger` is what commands pass as `--ledger`, if they need to."""
 
-    def clean(line: str) -> str:
+    ledger: str | None
+    hide: Callable[[str], str]
+
+    def clean(self, line: str) -> str:
         """One line, so that nothing a user typed can pass for a part of the message."""
-        text = " ".join("".join(c if c.isprintable() else " " for c in hide(sql.mask(line))).split())
+        text = " ".join("".join(c if c.isprintable() else " " for c in self.hide(sql.mask(line))).split())
         return text if len(text) <= LONGEST_LINE else text[: LONGEST_LINE - 3] + "..."
 
-    def command(verb: str, *options: str) -> str:
-        return shlex.join(["airflow-rollback", verb, saga.id, *options, *(["--ledger", ledger] if ledger else [])])
+    def command(self, *words: str) -> str:
+        return shlex.join(["airflow-rollback", *words, *(["--ledger", self.ledger] if self.ledger else [])])
 
-    def section(title: str, lines: Iterable[str]) -> list[str]:
-        shown = [f"  - {clean(line)}" for line in _capped(list(lines))]
+    def section(self, title: str, lines: Iterable[str]) -> list[str]:
+        shown = [f"  - {self.clean(line)}" for line in _capped(list(lines))]
         return ["", f"{title}:", *shown] if shown else []
 
-    headline = _headline(saga)
+
+def compose(saga: Saga, scripts: Mapping[str, str], ledger: str | None, hide: Callable[[str], str]) -> Escalation:
+    words = Wording(ledger, hide)
+    clean, section = words.clean, words.section
+
+    def command(verb: str, *options: str) -> str:
+        return words.command(verb, saga.id, *options)
+
+    top = headline(saga)
     undoable = bool(saga.live or saga.in_doubt) and not saga.pruned
-    lines = [headline, *map(clean, [*_capped(list(_tables(saga))), *_facts(saga)])]
+    lines = [top, *map(clean, [*_capped(list(_tables(saga))), *_facts(saga)])]
     lines += section("Schema changes", _schema_changes(saga))
     lines += section("What remains" if saga.state.undone else "What an undo cannot take back", saga.remains)
-    lines += section("Failing checks", _failing_checks(saga))
+    lines += section("Failing checks", failing_checks(saga))
     lines += section("Action log", _actions(saga))
     if undoable:
         lines += ["", "To undo it, keeping other writers' data:", f"  {command('undo')}"]
         lines += _advice(saga, list(scripts), command)
     else:
         lines += ["", "Nothing is left to undo. For the whole record:", f"  {command('show')}"]
+    if in_backfill(saga) and saga.stop:
+        alike = ("--like", saga.id, "--state", saga.state.value)
+        lines += ["", "Other runs of this backfill that end the same way are not paged one by one. To list them all:"]
+        lines += [f"  {words.command('list', *alike)}"]
+        if saga.state.needs_person:
+            lines += ["To undo them all, newest first, after a preview:", f"  {words.command('undo', *alike)}"]
     tables = ", ".join(dict.fromkeys(label for step in saga.applied if step.plan for label in step.plan.labels))
-    name = "/".join(filter(None, [saga.spec.origin.get("dag_id"), saga.spec.name]))
-    subject = f"{headline.partition('.')[0]}: {name or 'saga'} is {saga.state} ({saga.id})"
+    subject = f"{top.partition('.')[0]}: {title_of(saga)} is {saga.state} ({saga.id})"
     return Escalation(
         saga.id,
         saga.spec.owner,
@@ -86,6 +109,8 @@ def compose(saga: Saga, scripts: Mapping[str, str], ledger: str | None, hide: Ca
         "\n".join(lines),
         dict(scripts),
         command("undo") if undoable else "",
+        (saga.id,),
+        triggered_by(saga),
     )
 
 
@@ -103,7 +128,11 @@ def compose_blind(key: str, owner: str, problem: Problem) -> Escalation:
     return Escalation("", owner, "unknown", f"BAD DATA MAY BE LIVE: {key} could not be settled", "\n".join(lines))
 
 
-def _headline(saga: Saga) -> str:
+def title_of(saga: Saga) -> str:
+    return "/".join(filter(None, [saga.spec.origin.get("dag_id"), saga.spec.name])) or "saga"
+
+
+def headline(saga: Saga) -> str:
     if saga.in_doubt:
         return _IN_DOUBT
     return _REMAINS if saga.state is State.COMPENSATED and saga.remains else _HEADLINES.get(saga.state, _UNSETTLED)
@@ -170,11 +199,13 @@ def _facts(saga: Saga) -> Iterator[str]:
     where = f", DAG {origin['dag_id']}, run {origin.get('run_id')}" if "dag_id" in origin else ""
     yield f"Saga: {saga.id} ({saga.state}), {saga.spec.name or 'unnamed'}{where}"
     yield f"Owner: {saga.spec.owner}, domain {saga.spec.domain}"
+    if user := triggered_by(saga):
+        yield f"Triggered by: {user}"
     if saga.stop and not (saga.stop.cause.code == Code.CHECK_FAILED and any(r.blocks for r in saga.all_checks)):
         yield f"Cause: {saga.stop.cause}"
 
 
-def _failing_checks(saga: Saga) -> Iterator[str]:
+def failing_checks(saga: Saga) -> Iterator[str]:
     for result in sorted(saga.all_checks, key=lambda result: not result.blocks):
         if not result.passed or result.errored:
             note = "" if result.blocks else f" ({result.severity} only)"
@@ -250,6 +281,7 @@ def _advice(saga: Saga, files: list[str], command: Callable[..., str]) -> Iterat
         yield f"Conflicts stop it. Add --dry-run to see them, then --on-conflict {modes}."
     if saga.state.needs_person:
         yield from ["To accept it as it stands:", f"  {command('keep', '--reason', 'WHY')}"]
+        yield from ["To stop the reminders while you decide:", f"  {command('ack')}"]
     if migrations and not files:
         return
     what = "The undo of only the steps after the migration," if migrations else "The same undo"

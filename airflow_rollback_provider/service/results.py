@@ -45,6 +45,12 @@ class Result:
         own = sum(step.undo.conflicts for step in self.steps if step.undo)
         return own + sum(result.conflicts for result in self.cascaded)
 
+    @property
+    def undone(self) -> bool:
+        """Every undo has run, or in a dry run would."""
+        ending = self.would_be or self.state
+        return ending is not None and (ending.undone or ending is State.REFUSED)
+
 
 @dataclass(frozen=True)
 class Rehearsal:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from datetime import datetime, timedelta
 
 from airflow_rollback_provider.core.errors import RollbackError
@@ -13,12 +14,19 @@ from airflow_rollback_provider.service.results import PruneResult
 from airflow_rollback_provider.service.targets import Targets
 
 
-def prune(journal: Journal, targets: Targets, now: datetime, days: float | None, dry_run: bool) -> PruneResult:
+def prune(
+    journal: Journal,
+    targets: Targets,
+    now: datetime,
+    days: float | None,
+    dry_run: bool,
+    among: Iterable[Saga] | None = None,
+) -> PruneResult:
     def expired(saga: Saga) -> bool:
         return now >= (saga.expires_at if days is None else saga.changed_at + timedelta(days=days))
 
     result = PruneResult()
-    for saga in journal.sagas():
+    for saga in journal.sagas() if among is None else among:
         if saga.pruned or not saga.applied or not expired(saga):
             continue
         try:
@@ -38,6 +46,8 @@ def prune(journal: Journal, targets: Targets, now: datetime, days: float | None,
 def _discard(journal: Journal, targets: Targets, saga: Saga) -> None:
     rows = 0
     for step in saga.applied:
+        if step.target is None:
+            continue
         plans = [plan for plan in (step.plan, *(outcome.redo for _, outcome in step.undos)) if plan]
         with targets.reopen(step) as backend:
             backend.discard(plans)

@@ -28,7 +28,7 @@ def page(context):
 def held(warehouse) -> str:
     change = "UPDATE raw.orders SET amount = NULL WHERE id = 1 /* password='hunter2' */"
     check = SqlCheck("SELECT * FROM raw.orders WHERE amount IS NULL AND status <> 'password=hunter2'")
-    result = RollbackClient().run(warehouse.url, change, checks=[check], owner="dana")
+    result = RollbackClient(actor="dana").run(warehouse.url, change, checks=[check])
     assert result.state == "held"
     return result.saga_id
 

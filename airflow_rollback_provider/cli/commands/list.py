@@ -2,45 +2,37 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from itertools import islice
 
-from airflow_rollback_provider.cli import records, statuses, views
+from airflow_rollback_provider.cli import many, records, statuses, views
 from airflow_rollback_provider.cli.call import Call, Reply
 from airflow_rollback_provider.cli.catching_up import CatchUp
+from airflow_rollback_provider.cli.grammar import DEFAULT_LIST
+from airflow_rollback_provider.cli.page import Cell
+from airflow_rollback_provider.cli.selecting import NAMING
 from airflow_rollback_provider.core.saga import Saga
 
 
 def execute(call: Call) -> Reply:
-    limit = call.args.limit
-    found = [records.summary(saga) for saga in islice(_matching(call), limit + 1)]
-    shown, more = found[:limit], len(found) > limit
+    whole = any(getattr(call.args, name) for name in NAMING)
+    limit = call.args.limit or (None if whole else DEFAULT_LIST)
+    found = list(islice(call.client.select(many.selection(call), CatchUp(call)), limit and limit + 1))
+    shown = found[:limit]
+    more, of_dags = len(found) > len(shown), any("dag_id" in saga.spec.origin for saga in shown)
     call.out.table(
-        ["Saga", "State", "Begun (UTC)", "Owner", "Tables", "Rows"],
-        [
-            [
-                saga["saga_id"],
-                views.state(saga["state"]),
-                views.moment(saga["begun_at"])[:-3],
-                saga["owner"],
-                ", ".join(saga["tables"]),
-                saga["rows"],
-            ]
-            for saga in shown
-        ],
+        ["Saga", "State", "Begun (UTC)", "Owner", "Tables", "Rows", *(["DAG", "Logical date"] if of_dags else [])],
+        [_row(saga)[: None if of_dags else -2] for saga in shown],
         whole=["Saga", "State", "Begun (UTC)"],
     )
     if not shown:
         call.out.line(f"No sagas found in {call.client.ledger.location}")
     if more and not call.args.json:
         call.note(f"There are more than these {limit:,}. Raise --limit to see them.")
-    return Reply(statuses.OK, {"sagas": shown, "more": more})
+    return Reply(statuses.OK, {"sagas": [records.summary(saga) for saga in shown], "more": more})
 
 
-def _matching(call: Call) -> Iterator[Saga]:
-    args, catch_up = call.args, CatchUp(call)
-    for saga in call.client.sagas():
-        if args.owner in {None, saga.spec.owner} and args.domain in {None, saga.spec.domain}:
-            saga = catch_up(saga) if saga.state.open else saga
-            if not args.state or saga.state in args.state or ("open" in args.state and saga.state.open):
-                yield saga
+def _row(saga: Saga) -> list[Cell]:
+    summary = records.summary(saga)
+    date = (summary["logical_date"] or "").removesuffix("+00:00").removesuffix("T00:00:00")
+    cells: list[Cell] = [saga.id, views.state(saga.state), views.moment(saga.begun_at)[:-3], saga.spec.owner]
+    return [*cells, ", ".join(summary["tables"]), summary["rows"], summary["dag_id"] or "", date]

@@ -1,29 +1,23 @@
-"""`sweep`: sends again the escalations that were not delivered."""
+"""`sweep`: settles abandoned sagas, pages, warns of expiry, and prunes."""
 
 from __future__ import annotations
 
 from airflow_rollback_provider.cli import statuses
 from airflow_rollback_provider.cli.call import Call, Reply
-from airflow_rollback_provider.cli.page import plural
+from airflow_rollback_provider.cli.sweep_views import describe
+from airflow_rollback_provider.core.codec import dump
 
 
 def execute(call: Call) -> Reply:
-    with call.meter.working("Sending escalations"):
-        deliveries = call.client.retry_escalations()
-    problems = [delivery.problem for delivery in deliveries if delivery.problem]
-    delivered = len(deliveries) - len(problems)
-    if deliveries:
-        call.out.say(f"Delivered {delivered:,} of {plural(len(deliveries), 'escalation')}.")
-        call.out.gap()
-    else:
-        call.out.say("No escalation is waiting.")
-    call.out.table(
-        ["Saga", "Route", "Outcome"],
-        [
-            [each.saga_id, each.route or "none", (str(each.problem), "red") if each.problem else ("delivered", "green")]
-            for each in deliveries
-        ],
-        whole=["Saga"],
+    args = call.args
+    with call.meter.working("Sweeping"):
+        if args.db:
+            call.client.targets.supply(args.db, [])
+        report = call.client.sweep(dry_run=args.dry_run)
+    describe(call.out, report, dry=args.dry_run)
+    delivered = sum(delivery.delivered for delivery in report.deliveries)
+    counts = {"delivered": delivered, "undelivered": len(report.deliveries) - delivered}
+    problem = next(iter(report.problems), None)
+    return Reply(
+        statuses.FAULT if problem else statuses.OK, {"dry_run": args.dry_run, **dump(report), **counts}, problem
     )
-    data = {"delivered": delivered, "undelivered": len(problems), "escalations": deliveries}
-    return Reply(statuses.FAULT if problems else statuses.OK, data, next(iter(problems), None))

@@ -1,0 +1,128 @@
+"""Telling people: first pages, their retries, and the acknowledgement that stops the reminders."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from datetime import UTC, datetime, timedelta
+from itertools import islice
+from typing import Protocol
+
+from airflow_rollback_provider.core.errors import Code, RollbackError
+from airflow_rollback_provider.core.events import Action
+from airflow_rollback_provider.core.saga import Saga
+from airflow_rollback_provider.service import digests, notices
+from airflow_rollback_provider.service.dispatch import Delivery, Dispatch, Route, recorded_routes, triggered_by
+from airflow_rollback_provider.service.escalation import Escalation, Wording
+from airflow_rollback_provider.service.escalation_delivery import Outbox
+from airflow_rollback_provider.service.results import Result, result_of
+from airflow_rollback_provider.service.sagas import SagaService
+
+EAGER_ROUNDS = 5
+PATIENT_PAUSE = timedelta(hours=1)
+RECENT_SAGAS = 200
+RETRIES_IN_PASSING = 5
+
+
+class Post(Protocol):
+    """How a front reaches people."""
+
+    def default_routes(self, owner: str) -> list[Route]: ...
+
+    def copy_routes(self, user: str | None, owner: str, routes: Sequence[Route]) -> list[Route]:
+        """To whoever triggered a saga, unless `routes` reach them."""
+
+    def send(self, route: Route, escalation: Escalation) -> None:
+        """Raises a `RollbackError` that holds no secret."""
+
+
+class Paging(SagaService):
+    courier: Post
+
+    def escalate(self, saga_id: str, routes: list[Route] | None = None, *, retry: bool = True) -> list[Delivery]:
+        """Tell the owner of a saga that did not commit, and whoever triggered it, on each route that has not yet.
+
+        :param routes: by default those that the saga began with, else the route in `[rollback]`.
+        :param retry: whether a route that has failed is tried again.
+        """
+        saga = self.saga(saga_id)
+        dispatch = Dispatch.of(saga)
+        routes = routes or ([] if dispatch.owner_routes else self.routes_of(saga))
+        return self.outbox.deliver(saga, self._with_copy(saga, routes), retry=retry)
+
+    def retry_escalations(self) -> list[Delivery]:
+        """Send again what could not be delivered. An owner whom no route has reached gets the default route too."""
+        return [delivery for saga in self.outbox.undelivered() for delivery in self.retry_escalation(saga)]
+
+    def retry_escalation(self, saga: Saga) -> list[Delivery]:
+        spare = [] if Dispatch.of(saga).told else self.courier.default_routes(saga.spec.owner)
+        return self.outbox.deliver(saga, self._with_copy(saga, spare))
+
+    def retry_in_passing(self, own_saga_id: str) -> list[Delivery]:
+        """A run's share of the retries: a few of other sagas', and only hourly one that keeps failing."""
+        due = (saga for saga in self.outbox.undelivered(RECENT_SAGAS) if saga.id != own_saga_id and self._due(saga))
+        return [delivery for saga in islice(due, RETRIES_IN_PASSING) for delivery in self.retry_escalation(saga)]
+
+    def ack(self, saga_id: str, reason: str = "") -> Result:
+        """Stop the reminders about a held or partly undone saga, until it ends anew. Nothing else changes."""
+        saga = self.saga(saga_id)
+        ending = Dispatch.of(saga).ending
+
+        def allowed(now: Saga) -> bool:
+            require_waiting(now, "acknowledge")
+            if Dispatch.of(now).ending != ending:
+                raise RollbackError(Code.WRONG_STATE, f"Saga {now.id} has just ended anew.", "Look at it again.")
+            return Dispatch.of(now).ack is None
+
+        arguments = {"ending": ending.seq if ending else 0, "reason": self.journal.hide(reason)}
+        self.journal.record(saga, Action.ESCALATION_ACKNOWLEDGED, arguments, outcome=saga.state, only_if=allowed)
+        return result_of(self.saga(saga.id))
+
+    def routes_of(self, saga: Saga) -> list[Route]:
+        """To its owner."""
+        return list(recorded_routes(saga)) or self.courier.default_routes(saga.spec.owner)
+
+    def send_notice(self, notice: notices.Notice, now: datetime) -> Iterator[Delivery]:
+        """If its route fails, what the owner has not heard for so long goes on the default route."""
+        delivery = notices.circulate(self.journal, notice, self._message(notice), self.courier.send, now)
+        if delivery is None:
+            return
+        yield delivery
+        if delivery.problem and notice.kind != notices.EXPIRY and not notice.route.is_copy:
+            for saga in notice.sagas:
+                if spare := self.courier.default_routes(saga.spec.owner):
+                    yield from self.outbox.deliver(self.saga(saga.id), spare, retry=False)
+
+    @property
+    def outbox(self) -> Outbox:
+        return Outbox(self.journal, self.escalation, self.courier.send, progress=self.targets.progress)
+
+    def _message(self, notice: notices.Notice) -> Escalation:
+        words = Wording(None if self.ledger_is_implied else self.ledger.location, self.journal.hide)
+        if notice.kind == notices.EXPIRY:
+            return digests.expiry_warning(notice.sagas, words)
+        if len(notice.sagas) > 1:
+            return digests.roundup(notice.sagas, words, again=notice.kind == notices.REMINDER)
+        first = self.escalation(notice.sagas[0].id)
+        return digests.reminder(notice.sagas[0], first) if notice.kind == notices.REMINDER else first
+
+    def _with_copy(self, saga: Saga, routes: Sequence[Route]) -> list[Route]:
+        dispatch = Dispatch.of(saga)
+        if any(route.is_copy for route in dispatch.routes.values()):
+            return list(routes)
+        reached = [*dispatch.owner_routes, *routes]
+        return [*routes, *self.courier.copy_routes(triggered_by(saga), saga.spec.owner, reached)]
+
+    def _due(self, saga: Saga) -> bool:
+        dispatch = Dispatch.of(saga)
+        if not dispatch.routes:
+            return bool(self.courier.default_routes(saga.spec.owner))
+        return len(dispatch.rounds) < EAGER_ROUNDS or datetime.now(UTC) - dispatch.rounds[-1].time > PATIENT_PAUSE
+
+
+def require_waiting(saga: Saga, verb: str) -> None:
+    if not saga.state.needs_person:
+        raise RollbackError(
+            Code.WRONG_STATE,
+            f"Saga {saga.id} is {saga.state}, so there is nothing to {verb}.",
+            "Only a held or undo_incomplete saga waits for a person.",
+        )
