@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import os
 import shutil
 import tempfile
@@ -15,6 +16,14 @@ from hypothesis import HealthCheck, settings
 from tests.support.missing import MISSING, missing
 from tests.support.postgres import VARIABLE, Database, PostgresServer, running_postgres
 from tests.support.programs import NotInstalledError
+from tests.support.thinning import thin_out
+
+# SQLite and DuckDB sync every commit, so temporary files are kept in memory where there is room to spare.
+MEMORY = "/dev/shm"
+if "TMPDIR" not in os.environ and os.access(MEMORY, os.W_OK):
+    _memory = os.statvfs(MEMORY)
+    if _memory.f_bavail * _memory.f_frsize > 8 << 30 and not _memory.f_flag & os.ST_NOEXEC:
+        os.environ["TMPDIR"] = tempfile.tempdir = MEMORY
 
 # Airflow reads its settings when it is first imported, which is before any fixture runs.
 AIRFLOW_HOME = tempfile.mkdtemp(prefix="rollback-airflow-")
@@ -44,6 +53,15 @@ settings.register_profile(
 )
 settings.register_profile("thorough", settings.get_profile("quick"), max_examples=500, derandomize=False)
 settings.load_profile("quick")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items: list[pytest.Item]) -> None:
+    thin_out(items)
+
+
+def pytest_collection_finish() -> None:
+    gc.freeze()  # or each full collection walks all that Airflow and Great Expectations have imported
 
 
 def pytest_unconfigure() -> None:
