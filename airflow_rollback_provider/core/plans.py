@@ -82,6 +82,21 @@ class Effect:
     place: dict[str, str] = field(default_factory=dict)
     digests: dict[str, str] = field(default_factory=dict)
     values: dict[str, Any] = field(default_factory=dict)
+    captures: bool = False
+
+
+@dataclass(frozen=True)
+class BatchPlace:
+    """Which of a step's `count` batches a plan undoes. Number 0 only marked out their ranges.
+
+    :param table: the label of the table that is cut into ranges.
+    """
+
+    step: str
+    table: str
+    number: int
+    count: int
+    pause: float = 0
 
 
 @dataclass(frozen=True)
@@ -109,6 +124,7 @@ class UndoPlan:
     strayed: tuple[str, ...] = ()
     objections: tuple[str, ...] = ()
     kept: tuple[str, ...] = ()
+    batch: BatchPlace | None = None
 
     @property
     def rows(self) -> int:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import copy
 import functools
 import hashlib
 import inspect
@@ -13,6 +14,7 @@ from collections.abc import Callable, Container, Mapping
 from typing import Any
 
 from airflow_rollback_provider.core.errors import Code, RollbackError
+from airflow_rollback_provider.core.plans import Effect
 
 log = logging.getLogger(__name__)
 
@@ -55,10 +57,11 @@ def call(function: Callable[..., Any], values: Mapping[str, Any], *spare: Any) -
     return function(*ordered, **({**values, **given} if takes_all else given))
 
 
-def call_back(role: str, function: Callable[..., Any], values: Mapping[str, Any]) -> Any:
+def call_back(role: str, function: Callable[..., Any], effect: Effect, result: Any) -> Any:
     """Run `undo` or `confirm`. An error's text may quote anything, so it goes only to the log."""
+    values = copy.deepcopy({**effect.values, "result": result})
     try:
-        return call(function, json.loads(json.dumps(values)), values.get("captured"), values.get("result"))
+        return call(function, values, *([values["captured"]] if effect.captures else []), values["result"])
     except Exception as error:
         log.exception("The %s function failed.", role)
         raise RollbackError(

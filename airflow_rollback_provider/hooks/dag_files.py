@@ -34,7 +34,7 @@ def load_dag(place: Mapping[str, str]) -> Any:
 
 def functions_in(dag: Any, place: Mapping[str, str]) -> Mapping[str, Callable[..., Any]]:
     task = dag.task_dict.get(place["task_id"])
-    return getattr(task.operator_class, "saga_functions", {}) if task else {}
+    return getattr(getattr(task.operator_class, "saga_role", None), "functions", {}) if task else {}
 
 
 def find_functions(place: Mapping[str, str]) -> Mapping[str, Callable[..., Any]]:

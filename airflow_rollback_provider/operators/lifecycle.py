@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
@@ -11,10 +12,11 @@ from airflow_rollback_provider.core.codec import dump
 from airflow_rollback_provider.core.errors import Code, RollbackError
 from airflow_rollback_provider.core.saga import Saga, SagaSpec, State
 from airflow_rollback_provider.hooks import dialect_of
+from airflow_rollback_provider.operators.adoption import role_of
 from airflow_rollback_provider.operators.failures import AirflowFailException, AirflowSkipException, as_task
 from airflow_rollback_provider.operators.membership import is_step, saga_of
 from airflow_rollback_provider.operators.rendering import Renderer
-from airflow_rollback_provider.operators.saga_run import CLEAR_ALL, SagaRun, report, task_id_of
+from airflow_rollback_provider.operators.saga_run import CLEAR_ALL, SagaRun, passes_over, report, task_id_of
 
 if TYPE_CHECKING:
     from airflow.sdk import Context
@@ -43,8 +45,9 @@ class BeginOperator(_SagaTask):
 
     def perform(self, run: SagaRun, context: Context) -> str:
         if committed := self._committed(run):
-            self.log.info("Saga %s has committed already.", committed.id)
+            self.log.info("Saga %s is %s already.", committed.id, committed.state)
             return committed.id
+        self._require_shared_ledger(run)
         routes = run.routes()
         saga = run.client.begin(self._spec(run, routes))
         self.log.info("Saga %s is running, in the ledger %s.", saga.id, run.client.ledger.location)
@@ -65,6 +68,8 @@ class BeginOperator(_SagaTask):
         commit_stays = run.states.get(group.commit.task_id) in _FINISHED
         steps = {task.task_id for task in group.members if is_step(task)}
         steps_stay = all(state in _FINISHED for name, state in run.states.items() if task_id_of(name) in steps)
+        if last and last.accepted and last.released:
+            return last
         if last and last.state is State.COMMITTED and (commit_stays or steps_stay):
             return last
         if last and commit_stays:
@@ -75,13 +80,31 @@ class BeginOperator(_SagaTask):
             )
         return None
 
+    def _require_shared_ledger(self, run: SagaRun) -> None:
+        """The tasks that follow would find out too, but only after one of them may have changed something."""
+        from airflow.configuration import conf
+
+        usual = conf.get("core", "executor", fallback="LocalExecutor").partition(",")[0]
+        executors = {getattr(task, "executor", None) or usual for task in run.group}
+        remote = sorted(name for name in executors if re.search("celery|kubernetes|edge|ecs|batch|lambda", name, re.I))
+        if remote and run.client.ledger_source == "AIRFLOW_HOME":
+            raise RollbackError(
+                Code.BAD_ARGUMENT,
+                f"With {remote[0]}, each worker would keep a ledger of its own ({run.client.ledger.location}), "
+                "and one could not undo another's step.",
+                "Set [rollback] ledger_url to a Postgres database that all workers reach.",
+            )
+
     def _spec(self, run: SagaRun, routes: list[Route]) -> SagaSpec:
-        group = run.group
+        group, dag_run = run.group, run.context.get("dag_run")
         origin = {
             "dag_id": self.dag_id,
             "run_id": run.run_id,
             "steps": [task.task_id for task in group.members if is_step(task)],
             "routes": dump(routes),
+            "file": group.dag.fileloc,
+            **{name: dump(getattr(dag_run, name, None)) for name in ("logical_date", "run_type", "backfill_id")},
+            "triggered_by": getattr(dag_run, "triggering_user_name", None),
         }
         days = run.client.retention_days if group.retention_days is None else group.retention_days
         return replace(group.spec, key=run.key, origin=origin, blocks=group.blocks(), retention_days=days)
@@ -96,14 +119,16 @@ class BeginOperator(_SagaTask):
 
     def _validate_checks(self, run: SagaRun, context: Context) -> None:
         renderer = Renderer(self, context)
-        used = [
-            getattr(task, "partial_kwargs", vars(task)).get("conn_id") for task in run.group.members if is_step(task)
-        ]
-        for check in run.group.checks:
+        used = list(filter(None, (_conn_id_of(task) for task in run.group.members if is_step(task))))
+        for check in (check for group in (run.group, *run.group.joined) for check in group.checks):
             conn_id = getattr(check, "conn_id", None) or next(iter(used), None)
             templates = [conn_id, *(getattr(check, name) for name in getattr(check, "template_fields", ()))]
-            if conn_id and "xcom" not in repr(templates).lower():  # no step has pushed one yet
+            if isinstance(conn_id, str) and "xcom" not in repr(templates).lower():  # no step has pushed one yet
                 run.client.validate(renderer.checks(check), dialect_of(renderer.value("conn_id", conn_id)))
+
+
+def _conn_id_of(task: Any) -> Any:
+    return getattr(role_of(task), "conn_id", None) or getattr(task, "partial_kwargs", vars(task)).get("conn_id")
 
 
 class ApproveOperator(_SagaTask):
@@ -118,13 +143,15 @@ class CommitOperator(_SagaTask):
 
     def perform(self, run: SagaRun, context: Context) -> str:
         saga, group = run.saga(), run.group
+        if passes_over(saga):
+            self.log.warning("Saga %s is %s, so what follows it goes on.", saga.id, saga.state)
+            self.outlets = self.outlets if saga.state is State.KEPT else []
+            return saga.id
         try:
             if cause := run.cause():
                 raise RollbackError(Code(cause.code), cause.message, cause.fix)
             run.require_in_place(task.task_id for task in group.members)
-            # A check that names no connection judges the saga's slices, and there may be none.
-            checks = [check for check in group.checks if saga.applied or getattr(check, "conn_id", None)]
-            run.client.commit(saga.id, Renderer(self, context).checks(checks))
+            run.client.commit(saga.id, *run.group_checks(Renderer(self, context)))
         except RollbackError as error:
             if not error.transient:
                 run.client.stop(saga.id, error.problem)
@@ -151,13 +178,16 @@ class UndoOperator(_SagaTask):
         if saga.state is State.RUNNING:
             saga = run.client.stop(saga.id, run.cause())
         names = [step.name for step in saga.applied if task_id_of(step.name) == self.step_id]
-        if not names or saga.state is State.COMMITTED:
+        if doubts := [step.name for step in saga.in_doubt if task_id_of(step.name) == self.step_id]:
+            raise AirflowFailException(f"It is not known what {doubts[0]} has done, so nothing is undone.")
+        if not names or saga.accepted:
             raise AirflowSkipException("There is nothing to undo.")
         saga = run.client.unwind(saga.id, names[0])
         steps = [saga.steps[name] for name in names]
         if all(step.undone for step in steps):
-            schemas = [step.plan.schema for step in steps if step.plan and step.plan.schema]
-            if remains := [effect for schema in schemas for effect in schema.remains]:
+            for note in dict.fromkeys(note for step in steps if step.last_undo for note in step.last_undo.notes):
+                self.log.warning("%s", note)
+            if remains := [effect for step in steps for effect in step.remains]:
                 self.log.warning("%s is undone as far as it can be. What remains: %s", self.step_id, "; ".join(remains))
             else:
                 self.log.info("%s is undone, and the restore is confirmed.", self.step_id)
@@ -166,8 +196,7 @@ class UndoOperator(_SagaTask):
             if step.live and step.last_undo:
                 left = step.last_undo.problem or f"{step.last_undo.conflicts:,} rows are in conflict."
                 raise AirflowFailException(f"The undo of {step.name} did not finish. {left}")
-        held = saga.stop is not None and saga.stop.hold
-        raise AirflowSkipException("The saga is held for its owner." if held else "A later step is not undone.")
+        raise AirflowSkipException("The saga is held for its owner." if saga.holds else "A later step is not undone.")
 
 
 class SettleOperator(_SagaTask):
@@ -178,12 +207,14 @@ class SettleOperator(_SagaTask):
         if saga.state is State.RUNNING:
             run.client.settle(saga.id, run.cause())
             saga = run.saga()
-        if saga.state is not State.COMMITTED:
+        if saga.released:
+            run.client.passed_over(saga.id)
+        if not saga.accepted:
             self.log.warning("%s", run.client.escalation(saga.id).text)
             # Here, and not only in the failure callback, which Airflow kills after a few seconds.
             run.escalate(saga.id)
         self._retry_others(run, saga)
-        if saga.state is not State.COMMITTED:
+        if not saga.accepted:
             raise AirflowFailException(f"Saga {saga.id} is {saga.state}. {saga.stop.cause if saga.stop else ''}")
         return saga.id
 

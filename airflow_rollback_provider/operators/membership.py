@@ -16,11 +16,13 @@ _CHECKS = {f"SQL{kind}CheckOperator" for kind in ("", "Column", "Table", "Value"
     "GXValidateDataFrameOperator",
 }
 _SKIPPERS = {"SkipMixin"}
+# Their on_kill stops a program of this machine, or a query.
+_CONTAINED = {"BashOperator", "PythonOperator", "BaseSQLOperator"}
 _WATCHERS = {"BaseSensorOperator", "EmptyOperator"}
 
 
 def enclosing_saga(node: Any) -> SagaTaskGroup | None:
-    """The nearest saga around a task or a group."""
+    """The saga around a task or a group. One inside another has joined that."""
     group = node.task_group
     while group is not None and not getattr(group, "is_saga", False):
         group = group.parent_group
@@ -28,10 +30,17 @@ def enclosing_saga(node: Any) -> SagaTaskGroup | None:
     return saga
 
 
+def sagas_in(dag: Any) -> list[SagaTaskGroup]:
+    return [group for group in dag.task_group_dict.values() if getattr(group, "is_saga", False)]
+
+
+def bad_dag(message: str, fix: str) -> RollbackError:
+    return RollbackError(Code.BAD_DAG, message, fix)
+
+
 def saga_of(task: Any) -> SagaTaskGroup:
     if (saga := enclosing_saga(task)) is None:
-        raise RollbackError(
-            Code.BAD_DAG,
+        raise bad_dag(
             f"The step {task.task_id} is outside a saga, so nothing would undo it.",
             'Create it inside `with SagaTaskGroup("name", owner="..."):`.',
         )
@@ -39,25 +48,36 @@ def saga_of(task: Any) -> SagaTaskGroup:
 
 
 def is_step(task: Any) -> bool:
-    return bool(getattr(_class_of(task), "is_saga_step", False))
+    return bool(getattr(task.operator_class, "is_saga_step", False))
 
 
 def is_check(task: Any) -> bool:
-    return _is_a(task, _CHECKS)
+    return is_a(task, _CHECKS)
 
 
 def skips_others(task: Any) -> bool:
-    return _is_a(task, _SKIPPERS)
+    return is_a(task, _SKIPPERS)
 
 
 def is_read_only(task: Any) -> bool:
-    return _is_a(task, _CHECKS | _SKIPPERS | _WATCHERS)
+    return is_a(task, _CHECKS | _SKIPPERS | _WATCHERS)
 
 
-def _class_of(task: Any) -> type:
-    kind: type = task.operator_class if task.is_mapped else type(task)
-    return kind
+def is_stock_sql(task: Any) -> bool:
+    """It runs its SQL as `SQLExecuteQueryOperator` does, through its hook."""
+    return _definer(task, "execute") == "SQLExecuteQueryOperator"
 
 
-def _is_a(task: Any, names: set[str]) -> bool:
-    return any(kind.__name__ in names for kind in _class_of(task).__mro__)
+def reaches_out(task: Any) -> bool:
+    """An operator that has something to stop when it is killed may have started it on another machine."""
+    return _definer(task, "on_kill") != "BaseOperator" and not is_a(task, _CONTAINED)
+
+
+def _definer(task: Any, method: str) -> str | None:
+    """The name of the class whose method it runs, apart from ours."""
+    own = (kind for kind in task.operator_class.__mro__ if method in vars(kind) and "saga_role" not in vars(kind))
+    return next((kind.__name__ for kind in own), None)
+
+
+def is_a(task: Any, names: set[str]) -> bool:
+    return any(kind.__name__ in names for kind in task.operator_class.__mro__)

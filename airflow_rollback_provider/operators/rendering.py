@@ -14,15 +14,12 @@ import jinja2
 from airflow_rollback_provider.core.changes import Slice
 from airflow_rollback_provider.core.checks import Check
 from airflow_rollback_provider.core.errors import Code, RollbackError
+from airflow_rollback_provider.operators.dates import DATE_NAMES, no_logical_date
 
 if TYPE_CHECKING:
     from airflow.sdk import BaseOperator, Context
 
 _SQL_FIELDS = ("sql", "select", "undo_sql")
-_DATE_NAMES = (
-    *("ds", "ds_nodash", "ts", "ts_nodash", "ts_nodash_with_tz"),
-    *("logical_date", "data_interval_start", "data_interval_end"),
-)
 
 
 def as_tuple(value: Any) -> tuple[Any, ...]:
@@ -32,12 +29,16 @@ def as_tuple(value: Any) -> tuple[Any, ...]:
 
 @dataclass(frozen=True)
 class Renderer:
-    """`seen` holds the ids of values that came from a mapped input, which are not templates."""
+    """`seen` holds the ids of values that came from a mapped input, which are not templates.
+
+    `templates` collects all that it was asked to render.
+    """
 
     task: BaseOperator
     context: Context
     environment: jinja2.Environment | None = None
     seen: set[int] = field(default_factory=set)
+    templates: list[Any] = field(default_factory=list)
 
     @property
     def search_path(self) -> list[str]:
@@ -83,17 +84,14 @@ class Renderer:
         return read_text(self.find(name))
 
     def _render(self, name: str, value: Any) -> Any:
+        self.templates.append(value)
         try:
             return self.task.render_template(value, self.context, self.environment, self.seen)
         except Exception as error:
             reason = f"{type(error).__name__}: {error}"
         where = f"{name} of task {self.task.task_id}"
-        if not self.context.get("logical_date") and any(f"'{date}' is undefined" in reason for date in _DATE_NAMES):
-            raise RollbackError(
-                Code.BAD_ARGUMENT,
-                f"This run has no logical date, which the template in {where} needs ({reason}).",
-                "Trigger the run with a logical date, or take the date from a DAG param.",
-            )
+        if not self.context.get("logical_date") and any(f"'{date}' is undefined" in reason for date in DATE_NAMES):
+            raise no_logical_date(f"the template in {where} ({reason})")
         raise RollbackError(Code.BAD_ARGUMENT, f"The template in {where} failed ({reason}).", "Correct the template.")
 
 

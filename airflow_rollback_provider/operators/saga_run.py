@@ -7,9 +7,14 @@ from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
+from airflow_rollback_provider.core.changes import Limits
+from airflow_rollback_provider.core.checks import Check
 from airflow_rollback_provider.core.errors import Code, Problem, RollbackError
-from airflow_rollback_provider.core.saga import Saga, State
+from airflow_rollback_provider.core.saga import Saga, State, StepState
+from airflow_rollback_provider.hooks.dag_files import find_functions, functions_in
+from airflow_rollback_provider.operators.adoption import role_of
 from airflow_rollback_provider.operators.membership import is_check, is_step
+from airflow_rollback_provider.operators.rendering import Renderer
 
 if TYPE_CHECKING:
     from airflow_rollback_provider.client import RollbackClient
@@ -30,8 +35,13 @@ def task_id_of(name: str) -> str:
 
 
 def whole_step(name: str) -> str:
-    """The parts of a migration are the ledger's steps `name#1`, `name#2`, ... and last `name`."""
+    """A migration's parts, a step's batches and its later tries are the ledger's steps `name#1`, `name#2`, ..."""
     return name.partition("#")[0]
+
+
+def passes_over(saga: Saga) -> bool:
+    """A person has accepted it as it stands, and what follows it is to go on."""
+    return saga.state is State.KEPT or (saga.released and saga.accepted)
 
 
 class SagaRun:
@@ -46,18 +56,32 @@ class SagaRun:
         from airflow_rollback_provider.client import RollbackClient
 
         user = getattr(self.context.get("dag_run"), "triggering_user_name", None)
-        return RollbackClient(actor=user or "airflow", tool="airflow", progress=log.info)
+        client = RollbackClient(actor=user or "airflow", tool="airflow", progress=log.info)
+        dag = self.group.dag
+        client.targets.functions = lambda place: (
+            functions_in(dag, place) if place["dag_id"] == dag.dag_id else find_functions(place)
+        )
+        return client
 
     def latest(self) -> Saga | None:
         return next(self.client.sagas(self.key), None)
 
     def saga(self) -> Saga:
-        if saga := self.latest():
+        """The one that `begin` began. A worker whose ledger does not have it must do nothing."""
+        saga, begin = self.latest(), self.group.begin.task_id
+        begun = self.context["ti"].xcom_pull(task_ids=begin, map_indexes=-1)
+        if saga and begun in {None, saga.id}:
             return saga
+        where = f"The ledger {self.client.ledger.location}"
+        if begun:
+            raise RollbackError(
+                Code.NO_SAGA,
+                f"{where} does not have saga {begun}, which {begin} began, as the latest of {self.key}: "
+                "this worker does not see the same ledger.",
+                "Give every worker the same Postgres ledger, with [rollback] ledger_url.",
+            )
         raise RollbackError(
-            Code.NO_SAGA,
-            f"The ledger {self.client.ledger.location} has no saga for {self.key}.",
-            f"Let {self.group.begin.task_id} run; marking it does not begin one. All workers need the same ledger.",
+            Code.NO_SAGA, f"{where} has no saga for {self.key}.", f"Let {begin} run; marking it does not begin one."
         )
 
     @cached_property
@@ -91,10 +115,12 @@ class SagaRun:
         green = self.named(["success"], steps.intersection(task_ids))
         sagas = list(self.client.sagas(self.key)) if green else []
         for name in green:
+            if (step := sagas[0].current(name)) and step.opening and not step.passed and sagas[0].active:
+                self._finish_parked(sagas[0], name)
+                sagas[0] = self.client.saga(sagas[0].id)
             saga = next((saga for saga in sagas if name in saga.steps), None)
-            step = saga.steps[name] if saga else None
-            accepted = saga and saga.state in {State.COMMITTED, State.KEPT}
-            if step and ((accepted and step.live) or (saga is sagas[0] and step.passed)):
+            step = saga.current(name) if saga else None
+            if saga and step and (step.idle or (saga.accepted and step.live) or (saga is sagas[0] and step.passed)):
                 continue
             undone = saga and step and step.undos
             why = f"saga {saga.id} has undone it" if saga and undone else "it has not passed; marking does not pass it"
@@ -104,6 +130,22 @@ class SagaRun:
                 CLEAR_ALL.format(self.group.begin.task_id),
             )
 
+    def group_checks(self, renderer: Renderer) -> tuple[Sequence[Check], list[tuple[Sequence[Check], set[str]]]]:
+        """The group's, and each inner saga's with the names of its steps."""
+        live = self.client.saga(self.saga().id).live
+
+        def usable(checks: Sequence[Check], steps: Iterable[StepState]) -> Sequence[Check]:
+            # A check that names no connection judges the saga's slices, and there may be none.
+            has_slices = any(step.target for step in steps)
+            return renderer.checks([check for check in checks if has_slices or getattr(check, "conn_id", None)])
+
+        partial = []
+        for inner in self.group.joined:
+            tasks = {task.task_id for task in inner}
+            steps = [step for step in live if task_id_of(step.name) in tasks]
+            partial.append((usable(inner.checks, steps), {step.name for step in steps}))
+        return usable(self.group.checks, live), partial
+
     def routes(self, more: Sequence[Any] = ()) -> list[Route]:
         """The group's own. With none, the default route applies."""
         own = self.group.notifiers
@@ -112,6 +154,12 @@ class SagaRun:
 
     def escalate(self, saga_id: str, more: Sequence[Any] = ()) -> None:
         report(self.client.escalate(saga_id, self.routes(more), retry=False))
+
+    def _finish_parked(self, saga: Saga, name: str) -> None:
+        """A trigger can end a deferred task, and then no worker of its own is left to close and check it."""
+        role = role_of(self.group.dag.get_task(task_id_of(name)))
+        checks = Renderer(self.context["task"], self.context).checks(getattr(role, "checks", ()))  # type: ignore[arg-type]
+        self.client.finish_parked(saga.id, name, checks, getattr(role, "limits", Limits()))
 
     def _ask(self, task_ids: list[str]) -> dict[str, str | None]:
         found = self.context["ti"].get_task_states(self.group.dag.dag_id, task_ids=task_ids, run_ids=[self.run_id])

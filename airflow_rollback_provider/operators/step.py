@@ -8,15 +8,18 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 from airflow.sdk import BaseOperator
 
-from airflow_rollback_provider.core.changes import Backfill, Limits, Parameters, Slice, SqlChange, Step, Target
+from airflow_rollback_provider.core.changes import Backfill, Batch, Limits, Parameters, Slice, SqlChange, Step, Target
 from airflow_rollback_provider.core.checks import Check
 from airflow_rollback_provider.core.errors import Code, RollbackError
 from airflow_rollback_provider.core.migrations import Migration
-from airflow_rollback_provider.core.saga import Saga, State, StepState
+from airflow_rollback_provider.core.saga import StepState
+from airflow_rollback_provider.operators.dates import require_dates
 from airflow_rollback_provider.operators.failures import as_task
 from airflow_rollback_provider.operators.membership import enclosing_saga, saga_of
 from airflow_rollback_provider.operators.rendering import Renderer, as_tuple
-from airflow_rollback_provider.operators.saga_run import SagaRun, step_name, whole_step
+from airflow_rollback_provider.operators.saga_run import SagaRun
+from airflow_rollback_provider.operators.step_run import StepRun
+from airflow_rollback_provider.operators.terms import batch_of, slices_of
 
 if TYPE_CHECKING:
     import jinja2
@@ -33,6 +36,7 @@ class StepOperator(BaseOperator):
     :param max_rows: a change of more rows is refused.
     :param lock_timeout: seconds to wait for each lock.
     :param statement_timeout: seconds for which a statement may run.
+    :param batch: commit the change one key range at a time.
     """
 
     is_saga_step: ClassVar[bool] = True
@@ -50,6 +54,7 @@ class StepOperator(BaseOperator):
         max_rows: int | None = None,
         lock_timeout: float | None = None,
         statement_timeout: float | None = None,
+        batch: Batch | None = None,
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
@@ -59,6 +64,7 @@ class StepOperator(BaseOperator):
         self.checks = checks
         self.pre_checks = pre_checks
         self.limits = Limits(max_rows, lock_timeout, statement_timeout)
+        self.batch = batch_of(self.task_id, batch)
         self._unrendered: RollbackError | None = None
         if self.get_dag() is not None:
             saga_of(self)
@@ -76,11 +82,7 @@ class StepOperator(BaseOperator):
         return texts[0] if len(texts) == 1 else texts
 
     def slices(self) -> tuple[Slice, ...]:
-        if not all(isinstance(each, Slice) for each in as_tuple(self.writes)):
-            raise RollbackError(
-                Code.BAD_ARGUMENT, f"The writes of {self.task_id} are not slices.", "Give [Slice(table, where), ...]."
-            )
-        return as_tuple(self.writes)
+        return slices_of(self.task_id, self.writes)
 
     def execute(self, context: Context) -> dict[str, Any]:
         return as_task(lambda: self._run(context))
@@ -88,18 +90,18 @@ class StepOperator(BaseOperator):
     def set_upstream(self, task_or_task_list: Any, edge_modifier: Any = None) -> None:
         super().set_upstream(task_or_task_list, edge_modifier)
         if group := enclosing_saga(self):
-            group.guard_border()
+            group.wiring.guard_border()
 
     def set_downstream(self, task_or_task_list: Any, edge_modifier: Any = None) -> None:
         super().set_downstream(task_or_task_list, edge_modifier)
         if group := enclosing_saga(self):
-            group.guard_border()
+            group.wiring.guard_border()
 
     def update_relative(self, other: Any, upstream: bool = True, edge_modifier: Any = None) -> None:
         """Airflow calls this when the other side draws the edge, and before the edge exists."""
         super().update_relative(other, upstream, edge_modifier)
         if group := enclosing_saga(self):
-            group.cross_border(other.leaves if upstream else other.roots, upstream=upstream)
+            group.wiring.cross_border(other.leaves if upstream else other.roots, upstream=upstream)
 
     def _do_render_template_fields(
         self,
@@ -117,45 +119,27 @@ class StepOperator(BaseOperator):
         try:
             for name in template_fields:
                 setattr(self, name, renderer.value(name, getattr(self, name)))
+            require_dates(self, context, renderer.templates)
         except RollbackError as error:
             self._unrendered = error
 
     def _run(self, context: Context) -> dict[str, Any]:
-        run = SagaRun(saga_of(self), context)
-        saga = run.saga()
-        name = step_name(self.task_id, context["ti"].map_index)
-        try:
-            self._require_open(saga)
-            run.require_in_place(self.get_flat_relative_ids(upstream=True))
-            if self._unrendered:
-                raise self._unrendered
+        run = StepRun(self, context)
+        if run.passed_over():
+            return run.report()
+        with run.admitting(self._unrendered):
             renderer = Renderer(self, context)
             checks, pre_checks = renderer.checks(self.checks), renderer.checks(self.pre_checks)
-            change = self._change_in(run, _parts(saga, name), renderer)
-            step = Step(name, Target(conn_id=self.conn_id), change, checks, pre_checks, self.limits)
-        except RollbackError as error:
-            run.client.fail_step(saga.id, name, error)
-            raise
+            change = self._change_in(run.run, run.parts(afresh=False), renderer)
+            target = Target(conn_id=self.conn_id)
+            step = Step(run.name, target, change, checks, pre_checks, self.limits, batch=self.batch)
         try:
-            state = run.client.run_step(saga.id, step)
-        except RollbackError:
+            run.client.run_step(run.saga.id, step)
+        finally:
             if isinstance(change, Migration):
                 with suppress(RollbackError):
-                    self._log_plans(change, _parts(run.client.saga(saga.id), name))
-            raise
-        parts = [state]
-        if isinstance(change, Migration):
-            parts = _parts(run.client.saga(saga.id), name)
-            self._log_plans(change, parts)
-        tables = [table for part in parts if part.plan for table in part.plan.tables]
-        for table in tables:
-            counts = f"{table.inserted:,} inserted, {table.updated:,} updated, {table.deleted:,} deleted"
-            self.log.info("%s: %s, in saga %s.", table.label, counts, saga.id)
-        for result in state.checks:
-            say = self.log.info if result.passed else self.log.warning
-            say("Check %s: expected %s; observed %s.", result.name, result.expected, result.observed)
-        totals = {kind: sum(getattr(table, kind) for table in tables) for kind in ("inserted", "updated", "deleted")}
-        return {"saga_id": saga.id, **totals}
+                    self._log_plans(change, run.parts())
+        return run.report()
 
     def _change_in(self, run: SagaRun, parts: list[StepState], renderer: Renderer) -> SqlChange | Backfill | Migration:
         """`parts` are what the ledger has of earlier tries."""
@@ -169,15 +153,3 @@ class StepOperator(BaseOperator):
                 self.log.info("The plan of %s:\n%s", part.name, plan_text.text(part.plan))
         if migration.undo_sql is not None and plan_text.ignores_given_undo(part.plan for part in parts):
             self.log.warning(plan_text.UNDO_NOT_USED)
-
-    def _require_open(self, saga: Saga) -> None:
-        if saga.state is State.COMMITTED:
-            raise RollbackError(
-                Code.WRONG_STATE,
-                f"Saga {saga.id} has committed, and {self.task_id} was cleared alone, so nothing would check a rerun.",
-                f"Clear {self.task_id} with Downstream.",
-            )
-
-
-def _parts(saga: Saga, name: str) -> list[StepState]:
-    return [step for step in saga.steps.values() if whole_step(step.name) == name]

@@ -23,18 +23,18 @@ def compensate(journal: Journal, targets: Targets, saga_id: str, name: str) -> U
         if not step.live:
             return None
         functions, notes = _find(targets, step)
-        values = {**_effect(step).values, "result": step.closing.result if step.closing else None}
+        effect, result = _effect(step), step.closing.result if step.closing else None
         for note in notes:
             targets.progress(note)
 
         def confirmed() -> bool:
-            return "confirm" in functions and bool(call_back("confirm", functions["confirm"], values))
+            return "confirm" in functions and bool(call_back("confirm", functions["confirm"], effect, result))
 
         # An earlier call may have done its work, and died before its receipt.
         if not (step.undo_prepared and confirmed()):
             started = {"step": name, "attempt": new_id(), "outcome": UndoOutcome(applied=True, notes=notes)}
             journal.record(saga, Action.UNDO_PREPARED, started)
-            call_back("undo", functions["undo"], values)
+            call_back("undo", functions["undo"], effect, result)
             if "confirm" in functions and not confirmed():
                 message = f"The undo function of {name} ran, but its confirm function does not find it undone."
                 problem = Problem(Code.UNCONFIRMED.value, message, "Put it right by hand, and undo again.")

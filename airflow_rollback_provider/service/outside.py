@@ -60,10 +60,9 @@ class Turn:
             self._close(Ending.DONE, None if why_unrecordable(result, self.runner.journal.hide) else result)
             return self.runner.judge(self.saga_id, self.name, self.step.checks)
 
-    def fail(self, *, outcome_known: bool = True) -> None:
-        unknown = Ending.ADRIFT if self.step.reaches_out else Ending.LOST
+    def fail(self, ending: Ending = Ending.FAILED) -> None:
         with self.held:
-            self._close(Ending.FAILED if outcome_known else unknown)
+            self._close(ending)
 
     def park(self) -> None:
         """The work goes on elsewhere, and this worker leaves."""

@@ -77,7 +77,7 @@ class Trial:
     ) -> Turn:
         """Enter a protected step. Until it is ended, the harness stands for its tool."""
         work = Protected(Target(self.db.url), writes or [Slice("t")], sole_writer, triggers)
-        usual = {"name": "tool", "token": secrets.token_hex(8), "work": work}
+        usual: dict[str, Any] = {"name": "tool", "token": secrets.token_hex(8), "work": work}
         return self.client.enter(saga_id, OutsideStep(**usual | more))
 
     def end(self, saga_id: str, way: str, on_conflict: str = "stop") -> Result:

@@ -18,9 +18,10 @@ ROOT = Path(__file__).parents[2]
 EXAMPLES = ROOT / "example_dags"
 HEADER = """\
 from datetime import timedelta
+from airflow.providers.common.sql.operators.sql import SQLExecuteQueryOperator
 from airflow.providers.slack.notifications.slack_webhook import SlackWebhookNotifier
 from airflow.providers.standard.operators.empty import EmptyOperator
-from airflow.sdk import DAG, Asset, TaskGroup, task
+from airflow.sdk import DAG, Asset, TaskGroup, task, task_group
 from airflow_rollback_provider import *
 
 def add(task_id, order, amount=1, **more):
@@ -31,6 +32,16 @@ def reload(**more):
     where = "order_date = '{{ ds }}'"
     usual = dict(task_id="reload", conn_id="warehouse", table="raw.orders", where=where, mode="replace")
     return BackfillOperator(**usual | {"select": "SELECT * FROM landing.orders WHERE " + where} | more)
+
+def stock(task_id, sql, **more):
+    return SQLExecuteQueryOperator(task_id=task_id, conn_id="warehouse", sql=sql, **more)
+
+def broken():
+    return SqlChangeOperator(task_id="broken", conn_id="warehouse", sql="DELETE FROM raw.missing")
+
+def write(sql):
+    from airflow.sdk import BaseHook
+    BaseHook.get_hook("warehouse").run(sql)
 
 NO_NULLS = SqlCheck("SELECT * FROM {slice} WHERE amount IS NULL", name="no nulls")
 """

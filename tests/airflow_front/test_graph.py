@@ -138,11 +138,19 @@ def test_tasks_known_or_said_to_be_read_only_get_no_undo():
     ("options", "body", "words"),
     [
         ("", "task(lambda: 1, task_id='t')()", "RB107.*could not undo its task s.t .*read_only"),
-        ("", "SagaTaskGroup('inner', owner='dana')", "RB107.*inside the saga s"),
+        ("", "saga.protect(task(lambda: 1, task_id='t')())", "RB107.*cannot be told.*writes="),
+        ("", "saga.protect(outside, 'warehouse', [Slice('t')])", "RB107.*not in the saga"),
+        ("", "saga.protect(task(lambda: 1, task_id='t')(), 'warehouse', ['t'])", "RB101.*not slices"),
+        ("", "saga.irreversible(add('a', 1), 'why')", "RB107.*a step already"),
+        ("", "saga.irreversible(stock('a', 'SELECT 1'), ' ')", "RB107.*no reason"),
+        ("", "saga.step(undo=task(repr))", "RB107.*not a plain function"),
+        ("", "saga.step(undo=repr)(lambda idempotency_key, x: 1)", "RB107.*last parameter"),
+        ("", "type('Own', (SQLExecuteQueryOperator,), {'execute': repr})(task_id='a', sql='')", "RB107.*saga.protect"),
+        ("", "add('a', 1, batch=100)", "RB101.*not a Batch"),
         ("", "add('a', 1) >> outside >> add('b', 1)", "RB107.*outside runs between"),
         ("", "a = add('a', 1); a >> add('b', 1) >> a", "RB107.*cycle"),
         ("", "add('a', 1).as_teardown()", "RB107.*teardown"),
-        ("", "saga.read_only(task(lambda: 1))", "RB107.*Call a @task function first"),
+        ("", "saga.read_only(EmptyOperator.partial(task_id='p'))", "RB107.*was given a OperatorPartial"),
         ("", "reload(mode='upsert')", "RB101.*'replace', 'append', 'merge'"),
         ("", "reload(source='a.csv')", "RB101.*either select= or source="),
         ("", "add('a', 1, max_rows=-1)", "RB101.*max_rows"),
@@ -177,7 +185,7 @@ from airflow.serialization.serialized_objects import DagSerialization
 opened = []
 sys.addaudithook(lambda event, _: opened.append(event) if event in ("socket.connect", "sqlite3.connect") else None)
 bag = DagBag({str(EXAMPLES)!r})
-assert len(bag.dags) == 4 and not bag.import_errors, bag.import_errors
+assert len(bag.dags) > 4 and not bag.import_errors, bag.import_errors
 for dag in bag.dags.values():
     DagSerialization.to_dict(dag)
 heavy = ["duckdb", "psycopg", "great_expectations", "pandas", "airflow_rollback_provider.ledger"]

@@ -1,0 +1,144 @@
+"""Puts a saga around a task that was not written for one.
+
+The task gets a subclass of its own, under the same name. Airflow's hooks would not do: none runs when a task fails,
+and none can keep a finished step from running again.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+from airflow_rollback_provider.core.errors import RollbackError
+from airflow_rollback_provider.operators.dates import require_dates
+
+if TYPE_CHECKING:
+    from airflow.sdk import Context
+
+
+class Performance:
+    """One run of an adopted task on a worker. Each phase is given the task's own part in it."""
+
+    def __init__(self, role: Role, task: Any, context: Context) -> None:
+        self.role = role
+        self.task = task
+        self.context = context
+
+    def before(self, own: Callable[[], None]) -> None:
+        own()
+
+    def execute(self, own: Callable[[], Any]) -> Any:
+        return own()
+
+    def after(self, own: Callable[[], None]) -> None:
+        own()
+
+
+class Role:
+    """What a task is to its saga. This one leaves it alone."""
+
+    is_step = False
+    performance: type[Performance] = Performance
+
+
+def role_of(task: Any) -> Role | None:
+    role: Role | None = getattr(task.operator_class, "saga_role", None)
+    return role
+
+
+def refusal_of(task: Any) -> RollbackError | None:
+    """Why its templates were not rendered."""
+    refusal: RollbackError | None = vars(task).get("_saga_refusal")
+    return refusal
+
+
+def adopt(task: Any, role: Role, **attributes: Any) -> None:
+    """`task` may also be a mapped task, or a `@task` function that has not been called."""
+    wrappers = {} if role_of(task) else _wrappers(task.operator_class)
+    if role.is_step:
+        # Either would let Airflow pass the task without a worker.
+        attributes |= {"start_from_trigger": False, "inherits_from_empty_operator": False}
+        for holder in (getattr(task, "__dict__", {}), getattr(task, "partial_kwargs", {})):
+            if holder.get("start_from_trigger"):
+                holder["start_from_trigger"] = False
+        if getattr(task, "is_mapped", False):
+            task.start_from_trigger = task._is_empty = False
+    specialize(task, saga_role=role, is_saga_step=role.is_step, **wrappers, **attributes)
+
+
+def specialize(task: Any, **attributes: Any) -> None:
+    base = task.operator_class
+    names = {"__module__": base.__module__, "__qualname__": base.__qualname__, "__doc__": base.__doc__}
+    subclass = type(base)(base.__name__, (base,), names | attributes)
+    if isinstance(task, base):
+        object.__setattr__(task, "__class__", subclass)
+    else:
+        task.operator_class = subclass
+
+
+def _wrappers(base: Any) -> dict[str, Any]:
+    def performance(task: Any, context: Context) -> Performance:
+        if "_saga_performance" not in vars(task):
+            vars(task)["_saga_performance"] = task.saga_role.performance(task.saga_role, task, context)
+        found: Performance = vars(task)["_saga_performance"]
+        return found
+
+    def pre_execute(task: Any, context: Context) -> None:
+        def own() -> None:
+            _run(task, vars(task).get("_pre_execute_hook"), context)
+            _run(task, base.pre_execute, context, on=task)
+
+        performance(task, context).before(own)
+
+    def execute(task: Any, context: Context, *args: Any, **kwargs: Any) -> Any:
+        result = performance(task, context).execute(partial(base.execute, task, context, *args, **kwargs))
+        vars(task)["_saga_result"] = result
+        return result
+
+    def resume_execution(task: Any, next_method: str, next_kwargs: Any, context: Context) -> Any:
+        own = partial(base.resume_execution, task, next_method, next_kwargs, context)
+        vars(task)["_saga_result"] = result = performance(task, context).execute(own)
+        return result
+
+    def post_execute(task: Any, context: Context, result: Any = None) -> None:
+        def own() -> None:
+            _run(task, vars(task).get("_post_execute_hook"), context, vars(task).get("_saga_result"))
+            _run(task, base.post_execute, context, on=task)
+
+        performance(task, context).after(own)
+
+    def render(task: Any, parent: Any, template_fields: Iterable[str], context: Context, *args: Any, **kw: Any) -> None:
+        if parent is task and task.saga_role.is_step:
+            templates = [getattr(task, name, None) for name in template_fields]
+            try:
+                require_dates(task, context, templates)
+            except RollbackError as error:
+                vars(task)["_saga_refusal"] = error
+                return
+        base._do_render_template_fields(task, parent, template_fields, context, *args, **kw)
+
+    return {
+        "pre_execute": pre_execute,
+        "execute": execute,
+        "resume_execution": resume_execution,
+        "post_execute": post_execute,
+        "_do_render_template_fields": render,
+        "_pre_execute_hook": _hidden("_pre_execute_hook"),
+        "_post_execute_hook": _hidden("_post_execute_hook"),
+    }
+
+
+def _hidden(name: str) -> property:
+    """Airflow finds no hook, since it is run inside the step instead."""
+    return property(lambda task: None, lambda task, hook: vars(task).__setitem__(name, hook))
+
+
+def _run(task: Any, hook: Callable[..., Any] | None, context: Context, *more: Any, on: Any = None) -> None:
+    """As Airflow runs it: a hook may yield asset metadata."""
+    from airflow.sdk.execution_time.callback_runner import create_executable_runner
+    from airflow.sdk.execution_time.context import context_get_outlet_events
+
+    if hook is not None:
+        runner = create_executable_runner(hook, context_get_outlet_events(context), logger=task.log)
+        runner.run(*([on] if on else []), context, *more)

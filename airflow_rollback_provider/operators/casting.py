@@ -1,0 +1,67 @@
+"""Gives a role to whatever stands for tasks in a DAG file."""
+
+from __future__ import annotations
+
+import typing
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any, TypeVar
+
+from airflow.sdk import TaskGroup
+
+from airflow_rollback_provider.operators.adoption import Role, adopt, role_of
+from airflow_rollback_provider.operators.membership import bad_dag, enclosing_saga, is_step, is_stock_sql
+from airflow_rollback_provider.operators.outside import ProtectedRole
+from airflow_rollback_provider.operators.stock_sql import StockSql
+from airflow_rollback_provider.operators.terms import StepRole, slices_of
+
+T = TypeVar("T")
+
+
+def cast(group: Any, verb: str, given: T, role_for: Callable[[Any], Role]) -> T:
+    """`given` is a task, a `@task` function or its call's result, a group, or a list of them."""
+    node: Any = getattr(given, "operator", given)
+    if isinstance(node, list | tuple):
+        return typing.cast("T", type(node)(cast(group, verb, each, role_for) for each in node))
+    if isinstance(node, TaskGroup):
+        for task in node:
+            if not is_step(task):
+                cast(group, verb, task, role_for)
+        return given
+    if hasattr(node, "function") and hasattr(node, "override"):
+        given = node = node.override()  # the function may serve other tasks too
+    elif not isinstance(getattr(node, "task_id", None), str):
+        raise bad_dag(
+            f"{verb} was given a {type(node).__name__}.",
+            "Give it a task, a @task function or its result. Expand a partial one first.",
+        )
+    elif getattr(enclosing_saga(node), "wiring", None) is not group.wiring:
+        raise bad_dag(
+            f"{verb} was given {node.task_id}, which is not in the saga {group.group_id}.",
+            "Create the task inside the `with` block.",
+        )
+    if is_step(node) and role_of(node) != StockSql():
+        raise bad_dag(f"{verb} was given {_name(node)}, which is a step already.", "Give it one role.")
+    adopt(node, role_for(node))
+    return given
+
+
+def protection(task: Any, terms: StepRole, sole_writer: bool, triggers: bool) -> Role:
+    name = _name(task)
+    own_conn_id = getattr(task, "partial_kwargs", getattr(task, "__dict__", {})).get("conn_id")
+    writes = slices_of(name, terms.writes)
+    if is_stock_sql(task) and not triggers and (terms.conn_id is None or own_conn_id in {None, terms.conn_id}):
+        return StockSql(**vars(terms))
+    if not writes or not (terms.conn_id or own_conn_id):
+        raise bad_dag(
+            f"What {name} writes cannot be told from the task.",
+            'Give saga.protect(task, conn_id="...", writes=[Slice(table, where)]).',
+        )
+    if terms.batch or terms.limits.statement_timeout is not None:
+        raise bad_dag(f"{name} sends its own statements.", "Leave out batch= and statement_timeout=.")
+    terms = replace(terms, conn_id=terms.conn_id or own_conn_id)
+    return ProtectedRole(**vars(terms), sole_writer=sole_writer, triggers=triggers)
+
+
+def _name(task: Any) -> str:
+    return str(getattr(task, "task_id", None) or task.function.__name__)

@@ -1,0 +1,232 @@
+"""Tasks that do their own work: protected ones, Python steps and irreversible ones."""
+
+from __future__ import annotations
+
+import hashlib
+import inspect
+import json
+import re
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+from airflow_rollback_provider.core.changes import Target
+from airflow_rollback_provider.core.codec import dump
+from airflow_rollback_provider.core.errors import Code, RollbackError
+from airflow_rollback_provider.core.outside import Ending, OutsideStep, Protected
+from airflow_rollback_provider.core.plans import Effect
+from airflow_rollback_provider.effects.python import call, digest_of, named_by, unfilled
+from airflow_rollback_provider.hooks.dag_files import place_of
+from airflow_rollback_provider.operators.adoption import Performance, refusal_of
+from airflow_rollback_provider.operators.dates import require_dates
+from airflow_rollback_provider.operators.failures import as_task
+from airflow_rollback_provider.operators.membership import is_a, is_step, reaches_out
+from airflow_rollback_provider.operators.rendering import Renderer
+from airflow_rollback_provider.operators.saga_run import task_id_of
+from airflow_rollback_provider.operators.step_run import StepRun
+from airflow_rollback_provider.operators.terms import StepRole, slices_of
+
+if TYPE_CHECKING:
+    from airflow_rollback_provider.service.outside import Turn
+
+# How a task leaves its worker, by the name of what it raises: Airflow has moved these between modules.
+_PARKS = {"TaskDeferred", "TaskAwaitingInput", "AirflowRescheduleException", "DagRunTriggerException"}
+_SUCCEEDS = {"AirflowSkipException", "DownstreamTasksSkipped"}
+_CUT_SHORT = {"AirflowTaskTimeout", "AirflowTaskTerminated", "SystemExit", "KeyboardInterrupt"}
+_LOST_TRACK = {"TaskDeferralError", "TaskDeferralTimeout"}
+_ADDRESS = re.compile(r" at 0x[0-9a-f]+")
+
+
+class OutsidePerformance(Performance):
+    role: OutsideRole
+    _turn: Turn | None = None
+    _skips = False
+    _result: Any = None
+
+    def before(self, own: Callable[[], None]) -> None:
+        as_task(self._enter)
+        if not self._skips:
+            with self._working():
+                own()
+
+    def execute(self, own: Callable[[], Any]) -> Any:
+        if not hasattr(self, "_step"):
+            raise RuntimeError(f"{self.task.task_id} is a step of a saga, and must be run by Airflow's task runner.")
+        if not self._skips:
+            with self._working():
+                self._result = own()
+        return self._result
+
+    def after(self, own: Callable[[], None]) -> None:
+        if not self._skips:
+            with self._working():
+                own()
+        self._finish()
+
+    def _enter(self) -> None:
+        task, role, ti = self.task, self.role, self.context["ti"]
+        self._step = step = StepRun(task, self.context)
+        if step.passed_over():
+            known = step.saga.current(step.name)
+            self._skips, self._result = True, known.closing.result if known and known.closing else None
+            return
+        with step.admitting(refusal_of(task)):
+            renderer = Renderer(task, self.context)
+            work = role.work(step, renderer)
+            checks, pre_checks = renderer.checks(role.checks), renderer.checks(role.pre_checks)
+        outside = OutsideStep(
+            step.name, str(ti.id), work, _digest(task), reaches_out(task), checks, pre_checks, role.limits
+        )
+        self._turn = turn = step.client.enter(step.saga.id, outside)
+        self.context["idempotency_key"] = turn.idempotency_key  # type: ignore[typeddict-unknown-key]
+        if turn.done:
+            self._skips, self._result = True, turn.result
+            lost = " What it returned is not kept." if turn.result is None else ""
+            task.log.warning(
+                "%s has finished already, in saga %s, and is not run again.%s", step.name, step.saga.id, lost
+            )
+
+    def _finish(self) -> None:
+        turn, self._turn = self._turn, None
+        if turn is not None:
+            # What an operator returns may be rows of a table, which the ledger must not hold.
+            as_task(lambda: turn.finish(self._result if is_a(self.task, {"PythonOperator"}) else None))
+            as_task(self._step.report)
+
+    @contextmanager
+    def _working(self) -> Iterator[None]:
+        try:
+            yield
+        except BaseException as error:
+            kinds = {kind.__name__ for kind in type(error).__mro__}
+            if kinds & _SUCCEEDS:
+                self._finish()
+            elif self._turn is not None:
+                turn, self._turn = self._turn, None
+                self._leave(turn, kinds)
+            raise
+
+    def _leave(self, turn: Turn, kinds: set[str]) -> None:
+        if kinds & _PARKS:
+            as_task(turn.park)
+            return
+        cut_short = Ending.ADRIFT if turn.step.reaches_out else Ending.LOST
+        try:
+            turn.fail(Ending.ADRIFT if kinds & _LOST_TRACK else cut_short if kinds & _CUT_SHORT else Ending.FAILED)
+        except RollbackError as error:
+            self.task.log.warning("What the task wrote will be looked at later. %s", error)
+
+
+@dataclass(frozen=True)
+class OutsideRole(StepRole):
+    performance = OutsidePerformance
+
+    def work(self, step: StepRun, renderer: Renderer) -> Protected | Callable[[str], Effect]:
+        raise NotImplementedError
+
+
+@dataclass(frozen=True)
+class ProtectedRole(OutsideRole):
+    sole_writer: bool = False
+    triggers: bool = False
+
+    def work(self, step: StepRun, renderer: Renderer) -> Protected:
+        target = Target(conn_id=renderer.value("conn_id", self.conn_id))
+        writes = slices_of(step.name, renderer.value("writes", self.writes))
+        require_dates(step.task, renderer.context, renderer.templates)
+        return Protected(target, writes, self.sole_writer, self.triggers)
+
+
+@dataclass(frozen=True)
+class IrreversibleRole(OutsideRole):
+    reason: str = ""
+
+    def work(self, step: StepRun, renderer: Renderer) -> Callable[[str], Effect]:
+        """A trigger rule may have let the task start, so what precedes it is looked at here."""
+        run, task = step.run, step.task
+        before = task.get_flat_relative_ids(upstream=True)
+        if cause := run.cause():
+            raise RollbackError(
+                Code(cause.code), f"{step.name} is irreversible, and is not run. {cause.message}", cause.fix
+            )
+        # In a mapped group, the other indexes go at their own pace.
+        group = task.get_closest_mapped_task_group()
+        index, beside = step.name.removeprefix(task.task_id), {each.task_id for each in group or ()}
+        for name, state in run.states.items():
+            earlier = task_id_of(name) in before and (task_id_of(name) not in beside or name.endswith(index))
+            if earlier and state not in {"success", "skipped", "removed"}:
+                raise RollbackError(
+                    Code.WRONG_STATE,
+                    f"{step.name} is irreversible, and is not run, because {name} has not passed.",
+                    "Give it, and the tasks before it, a trigger rule that waits for success.",
+                )
+        to_come = [each for each in run.group.members if is_step(each) and each.task_id not in before]
+        if all(isinstance(getattr(each.operator_class, "saga_role", None), IrreversibleRole) for each in to_come):
+            step.client.check(step.saga.id, *run.group_checks(renderer))
+        return lambda _: Effect(step.client.journal.hide(self.reason))
+
+
+@dataclass(frozen=True)
+class PythonRole(OutsideRole):
+    """`functions` are `undo`, and `confirm` if there is one."""
+
+    functions: Mapping[str, Callable[..., Any]] = field(default_factory=dict)
+    capture: Callable[..., Any] | None = None
+
+    def work(self, step: StepRun, renderer: Renderer) -> Callable[[str], Effect]:
+        context, arguments = renderer.context, _arguments(step.task)
+        plain = {name: dump(context.get(name)) for name in ("ds", "logical_date", "run_id", "params")}
+
+        def effect(key: str) -> Effect:
+            values: dict[str, Any] = {"idempotency_key": key, "saga_id": step.saga.id}
+            at_hand = {**context, "context": context, **arguments, **values}
+            for name in {name for function in self.functions.values() for name in named_by(function)}:
+                if name in at_hand and name not in {"captured", "result"}:
+                    own = name in arguments or name in values
+                    values[name] = at_hand[name] if own else plain if name == "context" else dump(at_hand[name])
+            for role, function in self.functions.items():
+                _require_fillable(
+                    step, role, unfilled(function, {*values, "result", "captured"}), 1 + bool(self.capture)
+                )
+            values["captured"] = None
+            if self.capture:
+                _require_fillable(step, "capture", unfilled(self.capture, at_hand), len(arguments))
+                values["captured"] = call(self.capture, at_hand, *arguments.values())
+            digests = {role: digest_of(function) for role, function in self.functions.items()}
+            return Effect("", place_of(step.task), digests, values, captures=self.capture is not None)
+
+        return effect
+
+
+def _require_fillable(step: StepRun, role: str, names: list[str], spare: int) -> None:
+    if names[spare:]:
+        raise RollbackError(
+            Code.BAD_ARGUMENT,
+            f"The {role} function of {step.name} takes {names[spare]}, for which there is no value.",
+            "Name its parameters after the step's own, or captured, result or idempotency_key.",
+        )
+
+
+def _arguments(task: Any) -> dict[str, Any]:
+    by_position = zip(inspect.signature(task.python_callable).parameters, task.op_args, strict=False)
+    return {name: _plain(value) for name, value in [*by_position, *task.op_kwargs.items()]}
+
+
+def _plain(value: Any) -> Any:
+    """The results of a mapped task arrive as a lazy sequence."""
+    return list(value) if isinstance(value, Sequence) and not isinstance(value, str | bytes | tuple) else value
+
+
+def _digest(task: Any) -> str:
+    def stable(value: Any) -> Any:
+        if isinstance(value, Mapping):
+            return sorted([str(key), json.dumps(stable(item))] for key, item in value.items())
+        if isinstance(value, set | frozenset):
+            return sorted(json.dumps(stable(item)) for item in value)
+        if isinstance(value, Sequence) and not isinstance(value, str | bytes):
+            return list(map(stable, value))
+        return _ADDRESS.sub("", repr(value))
+
+    fields = {name: getattr(task, name, None) for name in task.template_fields}
+    return hashlib.sha256(json.dumps(stable(fields)).encode()).hexdigest()

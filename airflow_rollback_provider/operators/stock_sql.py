@@ -1,0 +1,193 @@
+"""A stock `SQLExecuteQueryOperator` as an exact step. Its own `execute` runs; only its hook's `run` is ours."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from airflow_rollback_provider.core.changes import Parameters, SqlChange, Step, Target
+from airflow_rollback_provider.core.errors import Code, RollbackError
+from airflow_rollback_provider.core.migrations import Migration
+from airflow_rollback_provider.operators.adoption import Performance, refusal_of
+from airflow_rollback_provider.operators.dates import require_dates
+from airflow_rollback_provider.operators.failures import as_task
+from airflow_rollback_provider.operators.reading import READ_ONLY_VIOLATION, when_file_is_free
+from airflow_rollback_provider.operators.rendering import Renderer
+from airflow_rollback_provider.operators.step_run import StepRun
+from airflow_rollback_provider.operators.terms import StepRole, slices_of
+
+
+class _Results:
+    """Gives the handler the cursor of each statement that the hook would have shown it, and no other."""
+
+    def __init__(self, units: list[list[str]], handler: Callable[[Any], Any], dialect: str) -> None:
+        self._handler = handler
+        self._every = [text for unit in units for text in unit]
+        self._seen: dict[str, list[tuple[Any, Any]]] = defaultdict(list)
+        self._shown: list[int | None] = []
+        start = 0
+        for unit in units:
+            # Of several statements sent at once, psycopg shows the first and DuckDB the last.
+            self._shown.append(start + (0 if dialect == "postgres" else len(unit) - 1) if unit else None)
+            start += len(unit)
+        self._wanted = {self._every[place] for place in self._shown if place is not None}
+
+    def __call__(self, text: str, cursor: Any) -> None:
+        if text in self._wanted:
+            self._seen[text].append((self._handler(cursor), cursor.description))
+
+    @property
+    def heard(self) -> bool:
+        return bool(self._seen)
+
+    def of_each_unit(self) -> list[tuple[Any, Any]]:
+        """From the last try of the transaction."""
+        return [(None, None) if place is None else self._at(place) for place in self._shown]
+
+    def _at(self, place: int) -> tuple[Any, Any]:
+        text = self._every[place]
+        from_end, seen = self._every[place:].count(text), self._seen.get(text, [])
+        return seen[-from_end] if len(seen) >= from_end else (None, None)
+
+
+class StockSqlPerformance(Performance):
+    role: StockSql
+
+    def execute(self, own: Callable[[], Any]) -> Any:
+        return as_task(lambda: self._execute(own))
+
+    def _execute(self, own: Callable[[], Any]) -> Any:
+        task = self.task
+        self._step = StepRun(task, self.context)
+        if refusal := refusal_of(task):
+            with self._step.admitting(refusal):
+                pass
+        hook_params = dict(task.hook_params or {})  # making the hook adds the connection's extras to them
+        self._hook = hook = task.get_db_hook()
+        if task.database and getattr(hook, "database", None):
+            hook_params["database"] = hook.database
+        self._target = Target(conn_id=getattr(hook, hook.conn_name_attr), hook_params=hook_params)
+        self._plain_run, hook.run = hook.run, self._run
+        vars(task)["get_db_hook"] = lambda: hook
+        try:
+            return own()
+        finally:
+            del vars(task)["get_db_hook"], vars(hook)["run"]
+
+    def _run(
+        self,
+        sql: str | Iterable[str],
+        autocommit: bool = False,
+        parameters: Any = None,
+        handler: Callable[[Any], Any] | None = None,
+        split_statements: bool = False,
+        return_last: bool = True,
+    ) -> Any:
+        from airflow.providers.common.sql.hooks.handlers import return_single_query_results
+
+        from airflow_rollback_provider.sql.idle import Idle, idleness
+
+        step, role, hook = self._step, self.role, self._hook
+        sql = sql if isinstance(sql, str) else list(sql)
+        texts = sql if isinstance(sql, list) else hook.split_sql_string(sql) if split_statements else [sql]
+        if parameters is not None and not isinstance(parameters, Mapping | Sequence):
+            parameters = list(parameters)
+        try:
+            dialect, units = self._read(texts, parameters)
+        except RollbackError as error:
+            fix = f"{error.fix} If the task writes nothing, say so with saga.read_only(task)."
+            with step.admitting(RollbackError(error.code, error.message, fix)):
+                raise
+        idle = None if role.checks or role.pre_checks else idleness([one for unit in units for one in unit])
+        if idle and not any(part.plan for part in step.parts(afresh=False)):
+            given = {"handler": handler, "split_statements": split_statements, "return_last": return_last}
+            try:
+                if idle is Idle.READS and dialect == "postgres":
+                    return self._idle(lambda: self._read_only(sql, parameters=parameters, **given))
+                return self._idle(lambda: self._plain_run(sql, autocommit, parameters, **given))
+            except Exception as error:
+                if getattr(error, "sqlstate", None) != READ_ONLY_VIOLATION:
+                    raise
+                self.task.log.info("The query writes, so it is run with an undo.")
+        results = _Results([[one.text for one in unit] for unit in units], handler, dialect) if handler else None
+        if not step.passed_over():
+            self._change(texts, parameters, dialect, results)
+        if results is None:
+            return None
+        if not results.heard:
+            self.task.log.warning("The statements were not run in this try, so their results are not known.")
+        each = results.of_each_unit()
+        single = return_single_query_results(sql, return_last, split_statements)
+        hook.descriptions = [description for _, description in (each[-1:] if single else each)]
+        return each[-1][0] if single else [result for result, _ in each]
+
+    def _read(self, texts: list[str], parameters: Parameters) -> tuple[str, list[Sequence[Any]]]:
+        from airflow_rollback_provider import sql
+        from airflow_rollback_provider.backends import backend_for
+
+        dialect = backend_for(self._step.client.targets.resolve(self._target).engine).dialect
+        units: list[Sequence[Any]] = [
+            sql.read_migration(text, None, dialect) for text in sql.bind_all(texts, parameters, dialect)
+        ]
+        if not any(units):
+            raise RollbackError(Code.BAD_SQL, f"{self.task.task_id} has no statement to run.", "Give it one.")
+        return dialect, units
+
+    def _idle(self, run: Callable[[], Any]) -> Any:
+        step = self._step
+        if step.saga.accepted:
+            return when_file_is_free(run, self.task.log, self.role.limits.lock_timeout)
+        with step.admitting():
+            result = when_file_is_free(run, self.task.log, self.role.limits.lock_timeout)
+        step.client.pass_step(step.saga.id, step.name)
+        return result
+
+    def _read_only(self, sql: Any, **given: Any) -> Any:
+        """A function that a query calls may write. Then Postgres refuses it, and nothing has happened."""
+        hook, connect = self._hook, self._hook.get_conn
+
+        def get_conn() -> Any:
+            connection = connect()
+            connection.rollback()
+            connection.read_only = True
+            return connection
+
+        hook.get_conn = get_conn
+        try:
+            return self._plain_run(sql, autocommit=False, **given)
+        finally:
+            del vars(hook)["get_conn"]
+
+    def _change(self, texts: list[str], parameters: Parameters, dialect: str, results: _Results | None) -> None:
+        from airflow_rollback_provider.service.redaction import Secrets
+        from airflow_rollback_provider.sql import is_migration
+
+        step, role, renderer = self._step, self.role, Renderer(self.task, self.context)
+        with step.admitting():
+            hook_params = dict(self._target.hook_params or {})
+            if Secrets(None, step.client.journal.hide).data(hook_params) != hook_params:
+                raise RollbackError(
+                    Code.BAD_ARGUMENT,
+                    f"The hook_params of {step.name} seem to hold a credential, and its undo would have to keep them.",
+                    "Move that setting into the connection's extras.",
+                )
+            writes = slices_of(step.name, renderer.value("writes", role.writes))
+            require_dates(self.task, self.context, renderer.templates)
+            change: SqlChange | Migration = SqlChange(texts, writes, parameters)
+            if is_migration(texts, parameters, dialect):
+                if writes:
+                    raise RollbackError(
+                        Code.BAD_ARGUMENT, f"{step.name} is a migration, which writes= cannot fence.", "Leave it out."
+                    )
+                change = Migration(texts, parameters=parameters)
+            checks, pre_checks = renderer.checks(role.checks), renderer.checks(role.pre_checks)
+        whole = Step(step.name, self._target, change, checks, pre_checks, role.limits, None, results, role.batch)
+        step.client.run_step(step.saga.id, whole)
+        step.report()
+
+
+@dataclass(frozen=True)
+class StockSql(StepRole):
+    performance = StockSqlPerformance
