@@ -55,10 +55,29 @@ class OutsideStep:
 
 
 @dataclass(frozen=True)
+class Tap:
+    """The capture trigger on one table, and the log that it writes for one step.
+
+    :param versions: of the triggers on the table and on each partition, by identity.
+    :param files: in which each of those kept its rows.
+    """
+
+    log: str
+    trigger: str
+    versions: dict[str, str]
+    files: dict[str, int]
+
+
+@dataclass(frozen=True)
 class Window:
     """The slices as they were before a protected step. Each table's `saved` names its copy, not a difference.
 
     :param signatures: what each table's definition was.
+    :param cascades: for each table that is copied only because a foreign key reaches it, the referring columns.
+    :param opaque: what may write to tables that have no copy.
+    :param files: in which the tables kept their rows that have no copy, and that TRUNCATE ... CASCADE would empty.
+    :param sequences: where the tables' own sequences stood.
+    :param taps: with `triggers`, one for each table.
     """
 
     token: str
@@ -68,6 +87,11 @@ class Window:
     began: float
     sole_writer: bool = False
     triggers: bool = False
+    cascades: dict[str, list[str]] = field(default_factory=dict)
+    opaque: tuple[str, ...] = ()
+    files: dict[str, str] = field(default_factory=dict)
+    sequences: dict[str, int] = field(default_factory=dict)
+    taps: tuple[Tap, ...] = ()
 
 
 @dataclass(frozen=True)

@@ -8,6 +8,7 @@ from typing import Any
 
 from airflow_rollback_provider import sql
 from airflow_rollback_provider.backends.rows.rules import ForeignKey, RowCheck, Rules, Trigger, Unique
+from airflow_rollback_provider.backends.rows.spelling import STORE
 from airflow_rollback_provider.core.errors import Code, RollbackError
 from airflow_rollback_provider.core.names import quote, split_name
 from airflow_rollback_provider.core.tables import Column, Table
@@ -49,13 +50,19 @@ FROM (SELECT *, coalesce(pg_partition_root(conrelid)::oid, conrelid) AS child,
       FROM pg_catalog.pg_constraint WHERE contype = 'f' AND conparentid = 0) k
 WHERE {oid} IN (child, parent)"""
 
+USERS_TRIGGER = (
+    "NOT tgisinternal AND tgfoid NOT IN (SELECT f.oid FROM pg_catalog.pg_proc f "
+    f"WHERE f.pronamespace = (SELECT oid FROM pg_catalog.pg_namespace WHERE nspname = '{STORE}'))"
+)
+"""A condition on `pg_trigger` that leaves out those of constraints, and our capture triggers."""
+
 # A trigger often leaves the work to a function that it calls, so those are read with it.
-_TRIGGERS = """
+_TRIGGERS = f"""
 SELECT DISTINCT p.prosrc || coalesce((SELECT string_agg(' ' || f.prosrc, '') FROM pg_catalog.pg_proc f
                                       WHERE f.oid > 16383 AND f.oid <> p.oid AND strpos(p.prosrc, f.proname) > 0), ''),
        tgargs
 FROM pg_catalog.pg_trigger JOIN pg_catalog.pg_proc p ON p.oid = tgfoid
-WHERE NOT tgisinternal AND tgenabled <> 'D' AND tgrelid IN ({members})"""
+WHERE {USERS_TRIGGER} AND tgenabled <> 'D' AND tgrelid IN ({{members}})"""
 
 
 def members_of(relation: str) -> str:

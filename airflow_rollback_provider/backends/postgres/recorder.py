@@ -65,6 +65,21 @@ def refuse_setval(session: PostgresSession, text: str) -> None:
             )
 
 
+def owned_sequences(session: PostgresSession, owners: set[int]) -> dict[str, int]:
+    """Where those of the tables' sequences stand that this role could set."""
+    if not owners:
+        return {}
+    rows = session.query(
+        "SELECT format('%s.%I', relnamespace::regnamespace, relname), "
+        "CASE WHEN relkind <> 'S' THEN NULL WHEN has_sequence_privilege(c.oid, 'UPDATE') "
+        "AND has_sequence_privilege(c.oid, 'SELECT, USAGE') THEN pg_sequence_last_value(c.oid) END "
+        "FROM pg_catalog.pg_depend JOIN pg_catalog.pg_class c ON c.oid = objid "
+        "WHERE classid = 'pg_class'::regclass AND refclassid = classid AND refobjid IN "
+        f"({commas(map(str, owners))})"
+    )
+    return {name: position for name, position in rows if position is not None}
+
+
 @dataclass
 class _Watch:
     """`emptied` are the members that are truncated: their counts and row ids start afresh, so all their rows count."""
@@ -226,15 +241,4 @@ class PostgresRecorder(Recorder):
 
     def _read_sequences(self) -> dict[str, int]:
         """Those that RESTART IDENTITY could set back."""
-        owners = {oid for watch in self._watches for oid in watch.afresh}
-        if not owners:
-            return {}
-        rows = self._session.query(
-            "SELECT format('%s.%I', relnamespace::regnamespace, relname), "
-            "CASE WHEN relkind <> 'S' THEN NULL WHEN has_sequence_privilege(c.oid, 'UPDATE') "
-            "AND has_sequence_privilege(c.oid, 'SELECT, USAGE') THEN pg_sequence_last_value(c.oid) END "
-            "FROM pg_catalog.pg_depend JOIN pg_catalog.pg_class c ON c.oid = objid "
-            "WHERE classid = 'pg_class'::regclass AND refclassid = classid AND refobjid IN "
-            f"({commas(map(str, owners))})"
-        )
-        return {name: position for name, position in rows if position is not None}
+        return owned_sequences(self._session, {oid for watch in self._watches for oid in watch.afresh})

@@ -13,6 +13,7 @@ from psycopg.rows import tuple_row
 
 from airflow_rollback_provider.backends.base import Finding
 from airflow_rollback_provider.backends.postgres import store, stragglers
+from airflow_rollback_provider.backends.postgres.capture.triggers import TAG
 from airflow_rollback_provider.backends.postgres.catalog import Catalog, members_of
 from airflow_rollback_provider.backends.postgres.errors import catalog_written, translate, unreachable
 from airflow_rollback_provider.backends.postgres.recorder import FIRST_USER_OID, PostgresRecorder
@@ -34,6 +35,8 @@ OLDEST_VERSION = 130000
 _RECORDED = ("TimeZone", "DateStyle", "IntervalStyle", "bytea_output", "lc_monetary")
 # Fewer float digits would make different values look alike, and the SQL reader assumes standard strings.
 _PINNED = {"extra_float_digits": "3", "standard_conforming_strings": "on", "client_encoding": "UTF8", "jit": "off"}
+# A protected task's tag may be in this process's environment.
+_PINNED[TAG] = ""
 
 
 class PostgresSession(Session):

@@ -19,7 +19,7 @@ from airflow_rollback_provider.core.tables import Table
 LEASES = quote(STORE, "lease")
 SLICE_TIMEOUT = 600.0
 POLL = 0.1
-_MUTEX = f"SELECT pg_advisory_xact_lock({0x726F6C6C6261636B})"
+MUTEX = f"SELECT pg_advisory_xact_lock({0x726F6C6C6261636B})"
 _SCHEMA = f"SELECT oid FROM pg_catalog.pg_namespace WHERE nspname = '{STORE}'"
 
 
@@ -56,7 +56,7 @@ def require_store(session: Session) -> None:
 def create_store(session: Session) -> None:
     if has_store(session):
         return
-    session.execute(_MUTEX)
+    session.execute(MUTEX)
     if has_store(session):
         return
     if not session.value(_SCHEMA):
@@ -121,7 +121,7 @@ def holding(session: Session, slices: Sequence[tuple[Table, str | None]]) -> Ite
 
 def _take(session: Session, token: int, slices: Sequence[tuple[Table, str | None]]) -> Table | None:
     with session.transaction(fenced=True):
-        session.execute(["SET LOCAL lock_timeout = '30s'", "SET LOCAL synchronous_commit = off", _MUTEX])
+        session.execute(["SET LOCAL lock_timeout = '30s'", "SET LOCAL synchronous_commit = off", MUTEX])
         session.execute(f"DELETE FROM {LEASES} WHERE pg_try_advisory_xact_lock_shared(token)")
         for relation, theirs in session.query(f"SELECT relation, slice FROM {LEASES}"):
             for table, ours in slices:

@@ -8,6 +8,7 @@ from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from airflow_rollback_provider.backends.migrations.engine import CONCURRENT_LOCK, SchemaEngine, Tracker
+from airflow_rollback_provider.backends.postgres.catalog import USERS_TRIGGER
 from airflow_rollback_provider.backends.postgres.schema.tracker import PostgresTracker
 from airflow_rollback_provider.backends.rows.spelling import STORE, commas
 from airflow_rollback_provider.core.errors import Code, RollbackError
@@ -85,7 +86,7 @@ class PostgresSchema(SchemaEngine):
             for name, state in self.session.query(
                 "SELECT tgname::text, tgenabled::text FROM pg_catalog.pg_trigger JOIN "
                 "pg_catalog.pg_class c ON c.oid = tgrelid "
-                f"WHERE tgrelid = {table.identity} AND NOT tgisinternal AND tgenabled IN ('O', 'A') "
+                f"WHERE tgrelid = {table.identity} AND {USERS_TRIGGER} AND tgenabled IN ('O', 'A') "
                 "AND pg_has_role(relowner, 'USAGE')"
             ):
                 off.append(f"ALTER TABLE ONLY {table.sql} DISABLE TRIGGER {quote(name)}")

@@ -6,6 +6,7 @@ a later Postgres adds, still shows when an undo fails to restore it.
 
 from __future__ import annotations
 
+from airflow_rollback_provider.backends.postgres.catalog import USERS_TRIGGER
 from airflow_rollback_provider.backends.rows.spelling import STORE
 
 SCHEMAS = f"(SELECT oid FROM pg_namespace WHERE nspname !~ '^pg_' AND nspname NOT IN ('information_schema', '{STORE}'))"
@@ -152,7 +153,7 @@ ITEMS = [
     f"""SELECT 'pg_trigger:' || oid, 'trigger', tgname::text, NULL, 'pg_class:' || tgrelid, tgparentid <> 0,
         md5(concat(tgfoid, tgtype, tgargs, tgattr, tgqual, tgdeferrable, tginitdeferred, tgoldtable, tgnewtable)), '',
         pg_get_triggerdef(oid), jsonb_build_object({_comment("pg_trigger", "g.oid")}, 'enabled', tgenabled), NULL::jsonb
-    FROM pg_trigger g WHERE tgrelid IN {_RELATIONS} AND NOT tgisinternal""",
+    FROM pg_trigger g WHERE tgrelid IN {_RELATIONS} AND {USERS_TRIGGER}""",
     f"""SELECT 'pg_rewrite:' || oid, 'rule', rulename::text, NULL, 'pg_class:' || ev_class, FALSE,
         md5(concat(ev_type, is_instead, ev_qual, ev_action)), '', rtrim(pg_get_ruledef(oid), ';'),
         jsonb_build_object({_comment("pg_rewrite", "r.oid")}, 'enabled', ev_enabled), NULL::jsonb

@@ -1,0 +1,1 @@
+"""Capture triggers, which tell a tagged connection's writes from everyone else's."""
