@@ -143,7 +143,7 @@ def test_tasks_known_or_said_to_be_read_only_get_no_undo():
         ("", "saga.protect(task(lambda: 1, task_id='t')(), 'warehouse', ['t'])", "RB101.*not slices"),
         ("", "saga.irreversible(add('a', 1), 'why')", "RB107.*a step already"),
         ("", "saga.irreversible(stock('a', 'SELECT 1'), ' ')", "RB107.*no reason"),
-        ("", "saga.step(undo=task(repr))", "RB107.*not a plain function"),
+        ("", "saga.step(undo=task(write))", "RB107.*not a plain function"),
         ("", "saga.step(undo=repr)(lambda idempotency_key, x: 1)", "RB107.*last parameter"),
         ("", "type('Own', (SQLExecuteQueryOperator,), {'execute': repr})(task_id='a', sql='')", "RB107.*saga.protect"),
         ("", "add('a', 1, batch=100)", "RB101.*not a Batch"),

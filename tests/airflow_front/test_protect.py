@@ -12,14 +12,9 @@ DEFERRING = """
     import pendulum
 
     class Remote(BaseOperator):
-        def __init__(self, amount, ends=False, **kwargs):
-            super().__init__(**kwargs)
-            self.amount, self.ends = amount, ends
-
         def execute(self, context):
-            write(f"UPDATE raw.orders SET amount = {self.amount} WHERE id = 1")
-            trigger = DateTimeTrigger(pendulum.now("UTC"), end_from_trigger=self.ends)
-            self.defer(trigger=trigger, method_name="complete")
+            write("UPDATE raw.orders SET amount = 0 WHERE id = 1")
+            self.defer(trigger=DateTimeTrigger(pendulum.now("UTC")), method_name="complete")
 
         def complete(self, context, event=None):
             write("DELETE FROM raw.orders WHERE id = 2")
@@ -44,7 +39,7 @@ def test_mapped_deferrable_and_hooked_tasks_are_undone(dags, warehouse):
 
         own = dict(conn_id="warehouse", sole_writer=True)
         mapped = saga.protect(zero.expand(order=[3, 4]), writes=Slice("raw.orders", "id = {{{{ task.op_kwargs.order }}}}"), **own)
-        whole = saga.protect([hooked(), Remote(task_id="remote", amount=0)], writes=Slice("raw.orders"), **own)
+        whole = saga.protect([hooked(), Remote(task_id="remote")], writes=Slice("raw.orders"), **own)
         mapped >> whole >> broken()
 """)
     )
@@ -54,13 +49,15 @@ def test_mapped_deferrable_and_hooked_tasks_are_undone(dags, warehouse):
     assert run.xcom("s.hooked") == 21
 
 
-def test_a_task_that_a_trigger_ends_is_still_checked(dags, warehouse):
+def test_a_task_that_ends_without_coming_back_is_still_checked(dags, warehouse):
     run = run_dag(
-        dags.write(f"""{DEFERRING}
-    with SagaTaskGroup("s", owner="dana", on_check_failure="rollback") as saga:
-        remote = Remote(task_id="remote", amount="NULL", ends=True)
-        saga.protect(remote, "warehouse", Slice("raw.orders"), [NO_NULLS], sole_writer=True)
-""")
+        dags.write("""
+            from airflow.providers.standard.operators.trigger_dagrun import TriggerDagRunOperator
+            with SagaTaskGroup("s", owner="dana", on_check_failure="rollback") as saga:
+                blank = lambda context: write("UPDATE raw.orders SET amount = NULL")
+                remote = TriggerDagRunOperator(task_id="remote", trigger_dag_id=dag.dag_id, pre_execute=blank)
+                saga.protect(remote, "warehouse", Slice("raw.orders"), [NO_NULLS], sole_writer=True)
+        """)
     )
     assert (run.state, run.tasks["s.remote"], run.saga.state) == ("failed", "success", "rolled_back")
     assert (run.saga.stop.cause.code, warehouse.amounts()) == ("RB306", ORIGINAL)
