@@ -182,6 +182,8 @@ class UndoOperator(_SagaTask):
             raise AirflowFailException(f"It is not known what {doubts[0]} has done, so nothing is undone.")
         if not names or saga.accepted:
             raise AirflowSkipException("There is nothing to undo.")
+        if saga.state is State.UNDO_INCOMPLETE and not saga.holds:  # someone has cleared this task
+            run.client.undo(saga.id, saga.spec.on_conflict, reason=f"{self.task_id} was cleared")
         saga = run.client.unwind(saga.id, names[0])
         steps = [saga.steps[name] for name in names]
         if all(step.undone for step in steps):

@@ -76,3 +76,24 @@ def test_a_step_that_was_marked_and_never_ran_does_not_commit(dags, warehouse):
     run = Run(dag, dag.test(mark_success_pattern=r"s\.b").run_id)
     assert (run.state, run.saga.state, warehouse.amounts()) == ("failed", "rolled_back", ORIGINAL)
     assert "marking does not pass it" in run.saga.stop.cause.message
+
+
+def test_clearing_a_failed_undo_tries_it_again(dags, warehouse):
+    run = run_dag(
+        dags.write("""
+            with SagaTaskGroup("s", owner="dana") as saga:
+                theirs = saga.read_only(task(write)("UPDATE raw.orders SET amount = 99 WHERE id = 2"))
+                add("a", 1) >> add("b", 2) >> theirs >> broken()
+        """)
+    )
+    assert (run.saga.state, run.tasks["s.undo_b"]) == ("undo_incomplete", "failed")
+    warehouse.run("UPDATE raw.orders SET amount = 21 WHERE id = 2")
+    run.clear("s.undo_b")
+    assert (run.state, run.saga.state, warehouse.amounts()) == ("failed", "rolled_back", ORIGINAL)
+
+
+def test_marking_the_failed_step_of_a_kept_saga_lets_downstream_run(dags, warehouse):
+    run = run_dag(dags.write(HELD.replace("NO_NULLS])", "NO_NULLS]) >> add('c', 3)")), BAD_DAY)
+    RollbackClient().keep(run.saga.id, "the amounts come later")
+    run.mark_success("s.reload")
+    assert (run.state, run.tasks["down"], warehouse.amounts()[3]) == ("success", "success", 30)

@@ -38,6 +38,25 @@ def test_reload_orders_commits_a_good_day_and_holds_a_bad_one(dags, warehouse, m
     assert warehouse.amounts() == RELOADED
 
 
+def test_close_day_undoes_every_kind_of_step_or_commits_them(dags, warehouse, tmp_path):
+    dag, closed, before = dags.example("close_day"), tmp_path / "closed.txt", warehouse.dump()
+    bad = run_dag(dag, BAD_DAY, folder=str(tmp_path))
+    assert (bad.saga.state, len(bad.saga.applied), warehouse.dump(), closed.exists()) == (
+        "rolled_back",
+        3,
+        before,
+        False,
+    )
+
+    good = run_dag(dag, DAY, folder=str(tmp_path))
+    assert (good.saga.state, closed.read_text(), warehouse.dump()[1][1][1]) == ("committed", DAY, 40)
+    assert (RollbackClient().undo(good.saga.id).state, warehouse.dump(), closed.exists()) == (
+        "compensated",
+        before,
+        False,
+    )
+
+
 @both_engines
 def test_checked_backfill_publishes_only_what_committed(dags, warehouse, mailbox):
     dag = dags.example("checked_backfill")

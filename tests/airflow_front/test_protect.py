@@ -38,7 +38,8 @@ def test_mapped_deferrable_and_hooked_tasks_are_undone(dags, warehouse):
             write(f"UPDATE raw.orders SET amount = 0 WHERE id = {{order}}")
 
         own = dict(conn_id="warehouse", sole_writer=True)
-        mapped = saga.protect(zero.expand(order=[3, 4]), writes=Slice("raw.orders", "id = {{{{ task.op_kwargs.order }}}}"), **own)
+        row = Slice("raw.orders", "id = {{{{ task.op_kwargs.order }}}}")
+        mapped = saga.protect(zero.expand(order=[3, 4]), writes=row, **own)
         whole = saga.protect([hooked(), Remote(task_id="remote")], writes=Slice("raw.orders"), **own)
         mapped >> whole >> broken()
 """)

@@ -78,7 +78,8 @@ def test_a_worker_with_another_ledger_changes_nothing(dags, warehouse, tmp_path)
         dags.write(f"""
             import os
             with SagaTaskGroup("s", owner="dana") as saga:
-                move = task(lambda: os.environ.update(AIRFLOW__ROLLBACK__LEDGER_URL={str(tmp_path / "other")!r}), task_id="move")
+                other = {str(tmp_path / "other")!r}
+                move = task(lambda: os.environ.update(AIRFLOW__ROLLBACK__LEDGER_URL=other), task_id="move")
                 saga.read_only(move()) >> add("a", 1)
         """)
     )
@@ -89,7 +90,9 @@ def test_the_default_ledger_is_refused_where_workers_would_each_have_one(dags, w
     monkeypatch.delenv("AIRFLOW__ROLLBACK__LEDGER_URL")
     run = run_dag(
         dags.write("""
-            with SagaTaskGroup("s", owner="dana", undo_args={"pre_execute": lambda c: setattr(a, "executor", "CeleryExecutor")}):
+            # Set late, since Airflow parses no DAG that names an executor which it lacks.
+            move = lambda context: setattr(a, "executor", "CeleryExecutor")
+            with SagaTaskGroup("s", owner="dana", undo_args={"pre_execute": move}):
                 a = add("a", 1)
         """)
     )

@@ -12,8 +12,8 @@ FORMS = {
     "returning": """"UPDATE raw.orders SET amount = amount WHERE id = 1 RETURNING id, status" """,
     "listed": """["UPDATE raw.orders SET amount = amount WHERE id < 3", "SELECT count(*) FROM raw.orders"]""",
     "at_once": """"SELECT 7; UPDATE raw.orders SET amount = amount WHERE id = 1; SELECT 8" """,
-    "split": """"SELECT 7; DELETE FROM raw.orders WHERE id < 0; SELECT 7 + 1", split_statements=True, return_last=False""",
-    "handled": """["DELETE FROM raw.orders WHERE id < 0", "SELECT 5"], handler=lambda c: c.description and c.fetchone()""",
+    "split": """"SELECT 7; DELETE FROM raw.orders WHERE id < 0; SELECT 8", split_statements=True, return_last=False""",
+    "handled": """["DELETE FROM raw.orders WHERE 1>2", "SELECT 5"], handler=lambda c: c.description and c.fetchone()""",
     "ddl": """["CREATE OR REPLACE VIEW raw.v AS SELECT 1 AS n", "SELECT n FROM raw.v"]""",
     "read": """"SELECT status FROM raw.orders WHERE id = 5" """,
 }
@@ -41,7 +41,8 @@ def test_it_is_undone_exactly_and_keeps_its_id_and_parameters(dags, warehouse):
     run = run_dag(
         dags.write(f"""
             with SagaTaskGroup("s", owner="dana", prefix_group_id=False) as first:
-                stock("stays", "UPDATE raw.orders SET status = {mark} WHERE id = 1", parameters={{"note": "{{{{ ds }}}}'"}})
+                values = {{"note": "{{{{ ds }}}}'"}}
+                stock("stays", "UPDATE raw.orders SET status = {mark} WHERE id = 1", parameters=values)
             with SagaTaskGroup("t", owner="dana", prefix_group_id=False) as second:
                 bump = SQLExecuteQueryOperator.partial(task_id="bump", conn_id="warehouse").expand(
                     sql=[f"UPDATE raw.orders SET amount = 0 WHERE id = {{n}}" for n in (1, 2)]
