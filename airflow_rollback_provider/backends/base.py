@@ -190,6 +190,13 @@ class Backend(ABC):
         """Run undos one after another and keep none. Ends after one that would stop those behind it."""
 
     @abstractmethod
+    def foresee(self, request: UndoRequest, whole: UndoPlan) -> UndoOutcome | None:
+        """Judge one batch's undo, and write nothing. `None` if another undo holds the marker already.
+
+        Conflicts that undoing the later batches may clear are left out. `whole` sums up all the batches.
+        """
+
+    @abstractmethod
     def marker(self, key: str) -> str | None: ...
 
     @abstractmethod

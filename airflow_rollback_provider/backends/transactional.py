@@ -13,6 +13,7 @@ from airflow_rollback_provider.backends.migrations.migrating import Migrator
 from airflow_rollback_provider.backends.migrations.recording import find_all
 from airflow_rollback_provider.backends.migrations.undoing import MigrationUndo
 from airflow_rollback_provider.backends.rows.attempts import persist
+from airflow_rollback_provider.backends.rows.batches import BatchChange
 from airflow_rollback_provider.backends.rows.change import Change
 from airflow_rollback_provider.backends.rows.markers import commit_with_marker, read_marker
 from airflow_rollback_provider.backends.rows.sample import read_sample
@@ -24,7 +25,7 @@ from airflow_rollback_provider.backends.rows.spelling import TARGET
 from airflow_rollback_provider.backends.rows.transactions import UndoTransactions
 from airflow_rollback_provider.backends.rows.undo import Undo
 from airflow_rollback_provider.backends.rows.windows import close_window, open_window
-from airflow_rollback_provider.core.changes import Backfill, Listener, Slice, SqlChange
+from airflow_rollback_provider.core.changes import Backfill, BatchPart, Listener, Slice, SqlChange
 from airflow_rollback_provider.core.checks import Reader
 from airflow_rollback_provider.core.errors import Code, RollbackError
 from airflow_rollback_provider.core.migrations import MigrationPart
@@ -35,7 +36,7 @@ from airflow_rollback_provider.core.plans import SampleRow, TablePlan, UndoOutco
 class TransactionalBackend(Backend):
     session: Session
     schema: SchemaEngine
-    _surveyed: tuple[SqlChange | Backfill, Change] | None = None
+    _surveyed: tuple[SqlChange | Backfill | BatchPart, Change] | None = None
 
     def close(self) -> None:
         self.session.close()
@@ -64,7 +65,7 @@ class TransactionalBackend(Backend):
         with self.session.aside():
             yield self.session
 
-    def survey(self, change: SqlChange | Backfill | MigrationPart) -> tuple[TablePlan, ...]:
+    def survey(self, change: SqlChange | Backfill | MigrationPart | BatchPart) -> tuple[TablePlan, ...]:
         self.session.require_store()
         if isinstance(change, MigrationPart):
             names = [name for statement in change.statements for name in (*statement.alters, *statement.rewrites)]
@@ -73,7 +74,7 @@ class TransactionalBackend(Backend):
 
     def apply(
         self,
-        change: SqlChange | Backfill | MigrationPart,
+        change: SqlChange | Backfill | MigrationPart | BatchPart,
         key: str | None,
         attempt: str,
         sealed: Callable[[UndoPlan], None],
@@ -120,6 +121,9 @@ class TransactionalBackend(Backend):
 
     def rehearse(self, requests: Sequence[UndoRequest]) -> list[UndoOutcome]:
         return UndoTransactions(self.session).rehearse(requests, self._rehearse_migration)
+
+    def foresee(self, request: UndoRequest, whole: UndoPlan) -> UndoOutcome | None:
+        return UndoTransactions(self.session).foresee(request, whole)
 
     def marker(self, key: str) -> str | None:
         return read_marker(self.session, key)
@@ -172,9 +176,10 @@ class TransactionalBackend(Backend):
         except RollbackError as error:
             return UndoOutcome(applied=False, problem=error.problem)
 
-    def _change(self, change: SqlChange | Backfill) -> Change:
+    def _change(self, change: SqlChange | Backfill | BatchPart) -> Change:
         if self._surveyed is None or self._surveyed[0] is not change:
-            self._surveyed = (change, Change(self.session, change))
+            made = BatchChange(self.session, change) if isinstance(change, BatchPart) else Change(self.session, change)
+            self._surveyed = (change, made)
         return self._surveyed[1]
 
     def _try_store(self) -> str:

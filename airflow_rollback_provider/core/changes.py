@@ -9,12 +9,14 @@ from typing import Any, TypeAlias
 from airflow_rollback_provider.core.checks import Check
 from airflow_rollback_provider.core.errors import Code, RollbackError
 from airflow_rollback_provider.core.migrations import Migration, MigrationPart
+from airflow_rollback_provider.core.plans import UndoPlan
 
 Parameters: TypeAlias = Mapping[str, Any] | Sequence[Any] | None
 Listener: TypeAlias = Callable[[str, Any], None]
 """Given each of the user's statements as it has run, with the driver's cursor. A retried transaction repeats them."""
 
 BACKFILL_MODES = ("replace", "append", "merge")
+LONGEST_PAUSE = 86_400
 
 
 def one_of(name: str, value: object, choices: Sequence[object]) -> None:
@@ -74,10 +76,6 @@ class Backfill:
             raise RollbackError(Code.BAD_ARGUMENT, "A backfill needs one source of rows.", "Give select or source.")
 
 
-Change: TypeAlias = SqlChange | Backfill | MigrationPart
-"""What a back end applies in one step."""
-
-
 @dataclass(frozen=True)
 class Limits:
     """Times are in seconds. `lock_timeout` bounds each wait for a lock, a slice or a DuckDB file."""
@@ -100,6 +98,38 @@ class Batch:
     size: int
     pause: float = 0
 
+    def __post_init__(self) -> None:
+        if not isinstance(self.by, str) or not self.by.strip():
+            raise RollbackError(Code.BAD_ARGUMENT, f"A batch cannot go by {self.by!r}.", "Name one column.")
+        if type(self.size) is not int or not 0 < self.size < 1 << 62:
+            raise RollbackError(
+                Code.BAD_ARGUMENT, f"A batch's size cannot be {self.size!r}.", "Give a whole number of rows, 1 or more."
+            )
+        if type(self.pause) not in (int, float) or not 0 <= self.pause <= LONGEST_PAUSE:
+            raise RollbackError(
+                Code.BAD_ARGUMENT, f"A batch's pause cannot be {self.pause!r}.", f"Give 0 to {LONGEST_PAUSE:,} seconds."
+            )
+
+
+@dataclass(frozen=True)
+class BatchPart:
+    """One transaction of the batched step `step`. The first has no `ranges`, and marks them out.
+
+    :param ranges: the plan of that first one.
+    :param written: how many rows the earlier batches changed.
+    """
+
+    step: str
+    change: SqlChange | Backfill
+    batch: Batch
+    ranges: UndoPlan | None = None
+    number: int = 0
+    written: int = 0
+
+
+Change: TypeAlias = SqlChange | Backfill | MigrationPart | BatchPart
+"""What a back end applies in one step."""
+
 
 @dataclass(frozen=True)
 class Target:
@@ -120,7 +150,7 @@ class Step:
     checks: Sequence[Check] = ()
     pre_checks: Sequence[Check] = ()
     limits: Limits = Limits()
-    asked: Migration | None = None
-    """The whole migration, when `change` is a part of one."""
+    asked: SqlChange | Backfill | Migration | None = None
+    """The whole change, when `change` is a part of one."""
     listener: Listener | None = None
     batch: Batch | None = None

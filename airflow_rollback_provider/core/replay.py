@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 from airflow_rollback_provider.core.checks import CheckResult
@@ -13,22 +13,50 @@ from airflow_rollback_provider.core.outside import Closing, Ending, Opening
 from airflow_rollback_provider.core.plans import UndoOutcome, UndoPlan
 from airflow_rollback_provider.core.saga import Saga, SagaSpec, State, StepState, Stop, TargetRef
 
+_UNDOING = {Action.UNDO_INTENDED, Action.UNDO_PREPARED, Action.UNDO_APPLIED, Action.UNDO_FAILED, Action.UNDO_SKIPPED}
+
 
 def replay(events: Iterable[Event]) -> Saga:
     first, *rest = events
-    saga = Saga(first.saga_id, load(SagaSpec, first.arguments), first.time, first.time, events=[first])
-    for event in rest:
-        saga.events.append(event)
+    return advance(Saga(first.saga_id, load(SagaSpec, first.arguments), first.time, first.time, events=[first]), rest)
+
+
+def advance(known: Saga, events: Sequence[Event]) -> Saga:
+    """The saga after further events. `known` stays as it is, and shares with it the steps that they do not touch."""
+    if not events:
+        return known
+    saga = replace(known, steps=dict(known.steps), reapplied=dict(known.reapplied), events=[*known.events, *events])
+
+    def own(name: str) -> StepState:
+        step = saga.steps.setdefault(name, StepState(name))
+        if step is known.steps.get(name):
+            step = saga.steps[name] = replace(
+                step, prepared=dict(step.prepared), undo_prepared=dict(step.undo_prepared), undos=list(step.undos)
+            )
+        return step
+
+    ends_anew = False  # worked out once for a run of undos, since it looks at every step
+    for event in events:
+        if ends_anew and event.action not in _UNDOING:
+            saga.state, ends_anew = saga.ending(), False
         if (name := event.arguments.get("step")) is None:
+            for other in saga.steps if event.action == Action.SAGA_RESUMED else ():
+                own(other)
             _advance_saga(saga, event)
         else:
-            _advance_step(saga.steps.setdefault(name, StepState(name)), event)
+            _advance_step(own(name), event)
             if earlier := event.arguments.get("replaces"):
-                saga.steps[earlier].replaced_by = name
+                own(earlier).replaced_by = name
+            if whole := event.arguments.get("covers"):  # its outcome is that of all the batches that are left
+                for part in saga.live:
+                    if part.batch_of == whole and part.name != name and part.last_undo:
+                        own(part.name).last_undo = None
         if event.action in {Action.STEP_APPLIED, Action.STEP_CLOSED, Action.UNDO_APPLIED, Action.SAGA_KEPT}:
             saga.changed_at = event.time
         if event.action in {Action.UNDO_APPLIED, Action.STEP_ABORTED} and saga.state is not State.RUNNING:
-            saga.state = saga.ending()
+            ends_anew = True
+    if ends_anew:
+        saga.state = saga.ending()
     return saga
 
 

@@ -150,8 +150,17 @@ class StepState:
         return self.open or (self.plan is None and bool(self.prepared))
 
     @property
+    def batch_of(self) -> str | None:
+        """The name of the batched step that it is a part of."""
+        return self.plan.batch.step if self.plan and self.plan.batch else self.request.get("batch_of")
+
+    @property
     def outcome_unknown(self) -> bool:
         return self.closing is not None and self.closing.ending in {Ending.LOST, Ending.ADRIFT}
+
+    @property
+    def only_marks_ranges(self) -> bool:
+        return self.plan is not None and self.plan.batch is not None and not self.plan.batch.number
 
     @property
     def remains(self) -> list[str]:
@@ -266,13 +275,14 @@ class Saga:
 
     def ending(self) -> State:
         """The state in which a stopped saga would settle now."""
-        if not self.live and not self.in_doubt:
+        steps = self.steps.values()
+        if not any(step.live or step.in_doubt for step in steps if not step.only_marks_ranges):
             if self.remains:
                 return State.COMPENSATED
-            ran = self.applied or any(step.withdrawn for step in self.steps.values())
+            ran = any(step.withdrawn or (step.plan and not step.only_marks_ranges) for step in steps)
             return State.ROLLED_BACK if ran else State.REFUSED
-        untouched = not any(step.undos and not step.replaced_by for step in self.applied)
-        return State.HELD if self.holds and untouched else State.UNDO_INCOMPLETE
+        untouched = not any(step.undos and step.plan and not step.replaced_by for step in reversed(steps))
+        return State.HELD if untouched and self.holds else State.UNDO_INCOMPLETE
 
     def current(self, name: str) -> StepState | None:
         """The latest try of a step."""

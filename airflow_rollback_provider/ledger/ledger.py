@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from datetime import UTC, datetime
 from itertools import islice
 from typing import Any, TypeAlias
@@ -26,6 +27,17 @@ PAGE = 500
 _entry = ENTRIES.c
 _NO_SAGA = ""
 _LAST = sa.select(_entry.seq, _entry.hash, _entry.key_id).order_by(_entry.seq.desc()).limit(1)
+
+
+@dataclass(frozen=True)
+class TailGuard:
+    """A guard that knows the saga's earlier events, and is given only those from `seq` on."""
+
+    seq: int
+    judge: Guard
+
+    def __call__(self, events: list[Event]) -> bool:
+        return self.judge(events)
 
 
 def _now() -> datetime:
@@ -79,7 +91,8 @@ class Ledger:
         def work(connection: sa.Connection) -> Event | Exception | None:
             last = self._last(connection)
             if guard is not None:
-                history = [decode(row) for row in fetch(connection, _of_saga(draft.saga_id))]
+                since = guard.seq if isinstance(guard, TailGuard) else 0
+                history = [decode(row) for row in fetch(connection, _of_saga(draft.saga_id, since))]
                 try:
                     if not guard(history):
                         return None
@@ -106,8 +119,9 @@ class Ledger:
         event = self._store.write(lambda connection: self._insert(connection, content, self._last(connection)))
         return Head(event.seq, event.hash)
 
-    def events(self, saga_id: str) -> list[Event]:
-        return [decode(row) for row in self._store.read(_of_saga(saga_id))]
+    def events(self, saga_id: str, since: int = 0) -> list[Event]:
+        """Those with `seq >= since`."""
+        return [decode(row) for row in self._store.read(_of_saga(saga_id, since))]
 
     def entries(
         self, *, saga_id: str | None = None, after: int = 0, limit: int | None = None, newest_first: bool = False
@@ -120,10 +134,18 @@ class Ledger:
         return map(decode, islice(rows, limit))
 
     def saga_ids(
-        self, *, resource: str | None = None, action: str | None = None, after: int = 0, limit: int | None = None
+        self,
+        *,
+        resource: str | None = None,
+        action: str | None = None,
+        after: int = 0,
+        limit: int | None = None,
+        other_than: str | None = None,
     ) -> Iterator[str]:
         """The sagas that have a matching entry with `seq > after`, by their newest such entry, newest first."""
         query = sa.select(_entry.seq, _entry.saga_id).where(_entry.seq > after, _entry.saga_id != _NO_SAGA)
+        if other_than is not None:
+            query = query.where(_entry.saga_id != escape(other_than))
         if resource is not None:
             query = query.where(has_resource(escape(resource)))
         if action is not None:
@@ -194,8 +216,9 @@ class Ledger:
         return decode(row)
 
 
-def _of_saga(saga_id: str) -> Query:
-    return sa.select(ENTRIES).where(_entry.saga_id == escape(saga_id)).order_by(_entry.seq)
+def _of_saga(saga_id: str, since: int) -> Query:
+    query = sa.select(ENTRIES).where(_entry.saga_id == escape(saga_id)).order_by(_entry.seq)
+    return query.where(_entry.seq >= since) if since else query
 
 
 def _checked(limit: int | None) -> int | None:

@@ -4,18 +4,26 @@ from __future__ import annotations
 
 import secrets
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, field
 from typing import Any
 
 from airflow_rollback_provider.core.codec import dump
 from airflow_rollback_provider.core.errors import Code, RollbackError
 from airflow_rollback_provider.core.events import Action, Draft, Event
-from airflow_rollback_provider.core.replay import replay
+from airflow_rollback_provider.core.replay import advance, replay
 from airflow_rollback_provider.core.saga import Saga, SagaSpec
 from airflow_rollback_provider.ledger import Ledger
+from airflow_rollback_provider.ledger.ledger import TailGuard
 from airflow_rollback_provider.service.presence import Presence
 
 SHORTEST_PREFIX = 6
+LONG_HISTORY = 64
+MOST_REMEMBERED = 16
+
+
+class _Rewritten(Exception):
+    """The ledger no longer holds the entry up to which a saga was replayed."""
 
 
 def new_id() -> str:
@@ -34,17 +42,24 @@ def require_active(saga: Saga) -> bool:
 
 @dataclass(frozen=True)
 class Journal:
-    """`hide` masks the secrets that the front knows of, in text that users wrote."""
+    """`hide` masks the secrets that the front knows of, in text that users wrote.
+
+    A long history is replayed once, and from then on only its new entries are read. Nobody may alter a `Saga`.
+    """
 
     ledger: Ledger
     actor: str
     tool: str
     hide: Callable[[str], str]
     presence: Presence
+    _replayed: dict[str, Saga] = field(default_factory=dict, init=False, repr=False, compare=False)
 
     def load(self, saga_id: str) -> Saga:
         """By its id, or the start of it."""
         saga_id = saga_id.strip().lower()
+        if known := self._replayed.get(saga_id):
+            with suppress(_Rewritten):
+                return self._advance(known, self.ledger.events(saga_id, known.events[-1].seq))
         events = self.ledger.events(saga_id)
         if not events and len(saga_id) >= SHORTEST_PREFIX and len(found := self.ledger.find(saga_id)) == 1:
             events = self.ledger.events(found[0])
@@ -60,7 +75,7 @@ class Journal:
                 f"The first entry of saga {saga_id} is missing from the ledger.",
                 "Run `airflow-rollback verify`, and restore the ledger from a backup.",
             )
-        return replay(events)
+        return self._remember(replay(events))
 
     def sagas(self, key: str | None = None) -> Iterator[Saga]:
         return map(self.load, self.ledger.saga_ids(action=Action.SAGA_BEGUN, resource=key))
@@ -83,7 +98,26 @@ class Journal:
     ) -> Event | None:
         """`only_if` sees the saga as it stands under the ledger's lock, so no other entry can come between."""
         draft = self._draft(saga.id, saga.spec.domain, action, resource, outcome, dump(arguments))
+        if only_if and (known := self._replayed.get(saga.id)):
+            guard = TailGuard(known.events[-1].seq, lambda tail: only_if(self._advance(known, tail)))
+            with suppress(_Rewritten):
+                return self.ledger.append(draft, guard)
         return self.ledger.append(draft, (lambda events: only_if(replay(events))) if only_if else None)
+
+    def _advance(self, known: Saga, tail: list[Event]) -> Saga:
+        if tail[:1] != known.events[-1:]:
+            self._replayed.pop(known.id, None)
+            raise _Rewritten
+        return self._remember(advance(known, tail[1:]))
+
+    def _remember(self, saga: Saga) -> Saga:
+        """Threads may overwrite each other here: any past state of a saga will do."""
+        if len(saga.events) >= LONG_HISTORY:
+            self._replayed.pop(saga.id, None)
+            self._replayed[saga.id] = saga
+            for unused in list(self._replayed)[:-MOST_REMEMBERED]:
+                self._replayed.pop(unused, None)
+        return saga
 
     def _draft(
         self, saga_id: str, tenant: str, action: Action, resource: str, outcome: str, arguments: dict[str, Any]

@@ -10,6 +10,7 @@ from airflow_rollback_provider.core.changes import Limits, Step
 from airflow_rollback_provider.core.checks import Check
 from airflow_rollback_provider.core.errors import Code, Problem, RollbackError
 from airflow_rollback_provider.core.events import Action
+from airflow_rollback_provider.core.folding import folded
 from airflow_rollback_provider.core.outside import OutsideStep
 from airflow_rollback_provider.core.ports import Connections, Progress
 from airflow_rollback_provider.core.saga import Saga, SagaSpec, State, StepState, Stop
@@ -132,7 +133,7 @@ class Lifecycle:
         partial: Sequence[tuple[Sequence[Check], Collection[str]]] = (),
     ) -> None:
         """Run a group's checks, or raise. Each of `partial` judges only the steps that it names."""
-        saga = self.saga(saga_id)
+        saga = folded(self.saga(saga_id))
         results = self._checker.on_group(checks, saga.live)
         for own, names in partial:
             results += self._checker.on_group(own, [step for step in saga.live if step.name in names])

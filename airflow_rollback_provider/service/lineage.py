@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from functools import cache
 
 from airflow_rollback_provider import sql
 from airflow_rollback_provider.backends import backend_for
@@ -19,14 +20,15 @@ def overlapping(
     """Other sagas' writes, made after entry `after` and still in place, that may share rows with `plan`."""
     dialect = backend_for(target.engine).dialect
     ours = {table.label: table for table in _footprint(plan)}
-    for other_id in journal.ledger.saga_ids(action=Action.STEP_APPLIED, resource=target.id, after=after):
-        if other_id == saga.id:
-            continue
+    disjoint = cache(sql.disjoint)
+    for other_id in journal.ledger.saga_ids(
+        action=Action.STEP_APPLIED, resource=target.id, after=after, other_than=saga.id
+    ):
         other = journal.load(other_id)
         for step in other.live:
             if step.plan and step.target and step.target.id == target.id and step.order > after:
                 for table in _footprint(step.plan, with_uses=True):
-                    if table.label in ours and not sql.disjoint(ours[table.label].where, table.where, dialect):
+                    if table.label in ours and not disjoint(ours[table.label].where, table.where, dialect):
                         yield other, table
 
 
@@ -43,9 +45,14 @@ def built_on(journal: Journal, saga: Saga, *, transitive: bool = False) -> list[
     queue = [saga]
     while queue:
         earlier = queue.pop()
+        asked = set()
         for step in earlier.live:
             if step.target is None or step.plan is None:
                 continue
+            # Whatever built on a later step with the same slices, such as a later batch, built on the first.
+            if (slices := (step.target.id, *((t.label, t.where) for t in _footprint(step.plan)))) in asked:
+                continue
+            asked.add(slices)
             for other, _ in overlapping(journal, earlier, step.target, step.plan, step.order):
                 if other.id != saga.id and other.id not in found:
                     found[other.id] = other

@@ -67,6 +67,8 @@ def reapply_step(runner: StepRunner, saga: Saga, redo: Redo, on_conflict: str) -
 
 
 def _undone_for_a_retry(saga: Saga, step: StepState, seq: int) -> bool:
+    if not step.replaced_by:
+        return False
     begun = (event.seq for event in saga.events if event.arguments.get("replaces") == step.name)
     return seq < next(begun, 0)
 

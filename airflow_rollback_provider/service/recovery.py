@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from contextlib import suppress
+from itertools import groupby
 
 from airflow_rollback_provider.backends import backend_for
 from airflow_rollback_provider.backends.base import ABORTED, BY_HAND, Backend
@@ -59,9 +60,11 @@ def catch_up(journal: Journal, targets: Targets, saga: Saga, limits: Limits | No
         return saga
     if not saga.active:
         saga = resolve_doubts(journal, targets, saga, limits)
-    for step in reversed(saga.live):
-        if step.plan and not step.plan.empty:
-            with targets.reopen(step, limits) as backend:
+    written = [step for step in reversed(saga.live) if step.plan and not step.plan.empty]
+    for _, group in groupby(written, key=lambda step: step.target):
+        steps = list(group)
+        with targets.reopen(steps[0], limits) as backend:
+            for step in steps:
                 saga = adopt_undos(journal, backend, saga, step.name)
     undoing = saga.state is not State.RUNNING and any(step.undos and not step.replaced_by for step in saga.applied)
     to_do = any(step.plan and (step.plan.calls_back or not step.plan.empty) for step in saga.live)

@@ -6,9 +6,10 @@ from dataclasses import dataclass, field
 
 from airflow_rollback_provider.core.checks import CheckResult
 from airflow_rollback_provider.core.errors import Problem
+from airflow_rollback_provider.core.folding import folded
 from airflow_rollback_provider.core.migrations import Classified
 from airflow_rollback_provider.core.plans import UndoOutcome, UndoPlan
-from airflow_rollback_provider.core.saga import Saga, State
+from airflow_rollback_provider.core.saga import Saga, State, StepState
 
 
 @dataclass(frozen=True)
@@ -19,6 +20,13 @@ class StepReport:
     plan: UndoPlan | None = None
     undo: UndoOutcome | None = None
     undo_status: str | None = None
+
+    @property
+    def remains(self) -> list[str]:
+        """What no undo takes back, or confirms."""
+        if self.plan and self.plan.effect and self.plan.effect.reason:
+            return [f"{self.name} is irreversible: {self.plan.effect.reason}"]
+        return StepState(self.name, plan=self.plan).remains
 
 
 @dataclass(frozen=True)
@@ -78,5 +86,6 @@ class PruneResult:
 
 
 def result_of(saga: Saga, error: Problem | None = None) -> Result:
+    saga = folded(saga)
     steps = tuple(StepReport(step.name, step.plan, step.last_undo, step.undo_status) for step in saga.applied)
     return Result(saga.id, saga.state, error, steps, tuple(saga.all_checks))

@@ -1,4 +1,4 @@
-"""What people ask of sagas: run one, undo it, keep it, take the undo back, look at it."""
+"""What people ask of sagas: run one, undo it, keep it, take the undo back."""
 
 from __future__ import annotations
 
@@ -6,48 +6,48 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from datetime import UTC, datetime
-from itertools import takewhile
 
 from airflow_rollback_provider.backends import backend_for
 from airflow_rollback_provider.backends.base import Finding
-from airflow_rollback_provider.core.changes import Backfill, Limits, Parameters, Slice, SqlChange, Step, Target, one_of
+from airflow_rollback_provider.core.changes import (
+    Backfill,
+    Batch,
+    Limits,
+    Parameters,
+    Slice,
+    SqlChange,
+    Step,
+    Target,
+    one_of,
+)
 from airflow_rollback_provider.core.checks import Check
 from airflow_rollback_provider.core.errors import Code, Problem, RollbackError
 from airflow_rollback_provider.core.events import Action
 from airflow_rollback_provider.core.migrations import Migration
-from airflow_rollback_provider.core.plans import CONFLICT_MODES, SampleRow
+from airflow_rollback_provider.core.plans import CONFLICT_MODES
 from airflow_rollback_provider.core.saga import (
     DEFAULT_RETENTION_DAYS,
     Saga,
     SagaSpec,
     State,
-    StepState,
     check_retention,
 )
 from airflow_rollback_provider.service import retention
-from airflow_rollback_provider.service.escalation import Escalation, compose
+from airflow_rollback_provider.service.batching import Pace
 from airflow_rollback_provider.service.journal import new_id
-from airflow_rollback_provider.service.lifecycle import Lifecycle
 from airflow_rollback_provider.service.lineage import built_on
+from airflow_rollback_provider.service.looking import Looking
 from airflow_rollback_provider.service.reapplying import Redo, reapply_step, redos_of, standing_reapplies
-from airflow_rollback_provider.service.recovery import catch_up
 from airflow_rollback_provider.service.rehearsing import rehearse_all
 from airflow_rollback_provider.service.results import PruneResult, Rehearsal, Result, StepReport, result_of
-from airflow_rollback_provider.service.undoing import UndoOptions, undo_problem
+from airflow_rollback_provider.service.undo_requests import UndoOptions, undo_problem
 from airflow_rollback_provider.sql import is_migration
 
 _INTERRUPTED = Problem(Code.TASK_FAILED.value, "The run was interrupted.", "Run it again.")
 
 
-def _after_last_migration(newest_first: list[StepState]) -> list[StepState]:
-    """The steps whose rows fit the schema as it is now."""
-    return list(takewhile(lambda step: not (step.plan and step.plan.schema), newest_first))
-
-
-class SagaService(Lifecycle):
+class SagaService(Looking):
     retention_days: float = DEFAULT_RETENTION_DAYS
-    ledger_is_implied = False
-    """Whether a command finds this ledger without `--ledger`."""
 
     def run(
         self,
@@ -64,6 +64,7 @@ class SagaService(Lifecycle):
         max_rows: int | None = None,
         lock_timeout: float | None = None,
         statement_timeout: float | None = None,
+        batch: Batch | None = None,
         dry_run: bool = False,
     ) -> Result:
         """Run one change as a saga of its own. A refusal is a result, with its `error`."""
@@ -81,7 +82,7 @@ class SagaService(Lifecycle):
         else:
             change = SqlChange(sql, tuple(writes), parameters)
         limits = Limits(max_rows, lock_timeout, statement_timeout)
-        step = Step("change", target, change, tuple(checks), tuple(pre_checks), limits)
+        step = Step("change", target, change, tuple(checks), tuple(pre_checks), limits, batch=batch)
         spec = SagaSpec(
             owner or self.journal.actor,
             domain,
@@ -196,8 +197,11 @@ class SagaService(Lifecycle):
         ):
             raced = Problem(Code.WRONG_STATE.value, f"Saga {original.id} is being reapplied already.", "Wait for that.")
             return self.settle(saga.id, raced)
+        pace = Pace(self.targets.progress, "Reapplying batch")
         try:
             for redo in redos:
+                if redo.plan.batch:
+                    pace.before(redo.plan.batch, redo.plan.batch.number)
                 outcome = reapply_step(self._runner, self.saga(saga.id), redo, on_conflict)
                 if outcome is None or not outcome.applied:
                     result = self.settle(saga.id, outcome.problem if outcome else None)
@@ -225,78 +229,6 @@ class SagaService(Lifecycle):
         arguments = {"reason": self.journal.hide(reason)}
         self.journal.record(saga, Action.SAGA_KEPT, arguments, outcome=State.KEPT, only_if=allowed)
         return result_of(self.saga(saga.id))
-
-    def refresh(self, saga_id: str, *, db: str | None = None, limits: Limits | None = None) -> Saga:
-        """The saga, after the ledger has caught up with its targets: with an undo run by hand, for one."""
-        saga = self.saga(saga_id)
-        if db is not None:
-            self.targets.supply(db, [step.target for step in saga.steps.values() if step.target])
-        return catch_up(self.journal, self.targets, saga, limits)
-
-    def look(self, saga_id: str, *, db: str | None = None) -> tuple[Saga, Problem | None]:
-        """Like `refresh`, but a target that does not answer at once is reported, not waited for."""
-        saga = self.saga(saga_id)
-        try:
-            return self.refresh(saga.id, db=db, limits=Limits(lock_timeout=1)), None
-        except RollbackError as error:
-            return self.saga(saga.id), error.problem
-
-    def built_on(self, saga_id: str) -> list[Saga]:
-        """The later sagas, still in place, whose slices overlap this one's. Newest first."""
-        return built_on(self.journal, self.saga(saga_id))
-
-    def scripts(self, saga_id: str, limits: Limits | None = None) -> dict[str, str]:
-        """What is left of the undo as SQL to run by hand, by file name: one file for each database."""
-        saga = self.saga(saga_id)
-        live = [step for step in reversed(saga.live) if step.plan and (step.plan.calls_back or not step.plan.empty)]
-        steps = _after_last_migration(list(takewhile(lambda step: step.target, live)))
-        if any(step.open for step in saga.steps.values()) or (live and not live[0].target):
-            raise RollbackError(
-                Code.NOT_UNDOABLE,
-                "The undo cannot be written as SQL: its last step is a function, or is still running.",
-                f"Run `airflow-rollback undo {saga.id}`.",
-            )
-        if live and not steps:
-            raise RollbackError(
-                Code.NOT_UNDOABLE,
-                "The undo of a migration is not written out as a script, which could not confirm the schema.",
-                f"Run `airflow-rollback undo {saga.id}`. `show` lists the statements that it runs.",
-            )
-        title = f"-- The undo of saga {saga.id}.\n"
-        if len(steps) < len(live):
-            title = f"-- PART of the undo of saga {saga.id}: its last steps. The command does the rest.\n"
-        targets = list(dict.fromkeys(step.target.id for step in steps if step.target))
-        files = {}
-        for number, target_id in enumerate(targets, 1):
-            here = [step for step in steps if step.target and step.target.id == target_id]
-            with self.targets.reopen(here[0], limits) as backend:
-                text = backend.script([self._undoer.request(saga, step, UndoOptions()) for step in here])
-            suffix = f"-{number}" if len(targets) > 1 else ""
-            files[f"undo-{saga.id}{suffix}.sql"] = title + text
-        return files
-
-    def escalation(self, saga_id: str) -> Escalation:
-        """What its owner is told. It has no attachments if a target does not answer within seconds."""
-        saga = self.saga(saga_id)
-        try:
-            scripts = self.scripts(saga.id, Limits(lock_timeout=5))
-        except RollbackError:
-            scripts = {}
-        return compose(saga, scripts, None if self.ledger_is_implied else self.ledger.location, self.journal.hide)
-
-    def sample(
-        self, saga_id: str, limit: int = 5, *, merged_only: bool = False
-    ) -> dict[str, dict[str, list[SampleRow]]]:
-        """Changed rows by step and table, read from the target. `merged_only`: rows that others have also edited."""
-        saga = self.saga(saga_id)
-        samples = {}
-        for step in reversed(_after_last_migration(saga.applied[::-1])):
-            if step.plan and step.plan.rows:
-                with self.targets.reopen(step) as backend:
-                    samples[step.name] = backend.sample(
-                        self._undoer.request(saga, step, UndoOptions()), limit, merged_only
-                    )
-        return samples
 
     def prune(
         self,

@@ -9,14 +9,16 @@ from typing import Any
 
 from airflow_rollback_provider.backends import backend_for
 from airflow_rollback_provider.backends.base import ABORTED, Backend, Occupied
-from airflow_rollback_provider.core.changes import Backfill, Change, Step
+from airflow_rollback_provider.core.changes import Backfill, BatchPart, Change, Step
 from airflow_rollback_provider.core.checks import CheckResult
 from airflow_rollback_provider.core.codec import dump
 from airflow_rollback_provider.core.errors import Code, RollbackError
 from airflow_rollback_provider.core.events import Action
+from airflow_rollback_provider.core.folding import folded
 from airflow_rollback_provider.core.migrations import Migration, MigrationPart, Mode
 from airflow_rollback_provider.core.plans import UndoPlan
 from airflow_rollback_provider.core.saga import Saga, SagaSpec, State, StepState, TargetRef
+from airflow_rollback_provider.service import batching
 from airflow_rollback_provider.service.checking import Checker, failure_of
 from airflow_rollback_provider.service.closing import patiently
 from airflow_rollback_provider.service.journal import Journal, new_id, require_active
@@ -42,6 +44,7 @@ class StepRunner:
         """A migration whose statements cannot share a transaction is a step for each part. The last has its name."""
         require_active(saga)
         try:
+            self._require_same_way(saga, step)
             resumed = any(known.plan for name in (step.name, f"{step.name}#1") if (known := saga.steps.get(name)))
             *earlier, last = self._parts(step, resumed=resumed)
         except RollbackError as error:
@@ -49,7 +52,18 @@ class StepRunner:
             raise
         for part in earlier:
             self._run_when_free(saga.id, part)
-        return self._run_when_free(saga.id, last)
+        state = self._run_when_free(saga.id, last)
+        if step.batch is None:
+            return state
+        for part in batching.later_parts(self.journal, self.targets.progress, saga.id, step):
+            self._run_when_free(saga.id, part)
+        return folded(self.journal.load(saga.id)).steps[step.name]
+
+    def _require_same_way(self, saga: Saga, step: Step) -> None:
+        """What has run in batches must not run again in one piece, nor the other way round."""
+        for known in filter(None, map(saga.steps.get, (step.name, f"{step.name}#0"))):
+            if (known.plan or known.in_doubt) and bool(known.batch_of) != (step.batch is not None):
+                raise _not_the_same(saga, step.name)
 
     def _run_when_free(self, saga_id: str, step: Step) -> StepState:
         def work() -> StepState:
@@ -62,6 +76,10 @@ class StepRunner:
             raise
 
     def _parts(self, step: Step, *, resumed: bool = False) -> list[Step]:
+        if step.batch is not None:
+            first = batching.first_part(step)
+            self.checker.validate(step.checks, backend_for(self.targets.resolve(step.target).engine).dialect)
+            return [first]
         if not isinstance(step.change, Migration):
             return [step]
         source = self.targets.resolve(step.target)
@@ -116,12 +134,16 @@ class StepRunner:
                         saga, Action.STEP_FINISHED, {"step": step.name, "expects": expects}, outcome="finished"
                     )
                 if not checked and (step.checks or state.checks):
-                    results = self.checker.on_step(step.checks, step.target, backend.reading, state.plan.slices)
+                    plan = folded(self.journal.load(saga.id)).steps[step.name].plan if step.checks else state.plan
+                    assert plan is not None
+                    results = self.checker.on_step(step.checks, step.target, backend.reading, plan.slices)
                     self.record_checks(saga, step.name, "after", results)
         except Occupied:
             raise
         except RollbackError as error:
             error.message = self._secrets(step).text(error.message)
+            if isinstance(step.change, BatchPart) and error.code is not Code.CHECK_FAILED:
+                error.message = batching.in_batch(step.change, error.message)
             self.record_failure(saga, step.name, error)
             raise
         return self.journal.load(saga.id).steps[step.name]
@@ -141,6 +163,13 @@ class StepRunner:
                     plans[:] = [plan]
                     results[:] = self.checker.on_step(step.checks, step.target, backend.inspecting, plan.slices)
 
+                if step.batch:
+                    backend.apply(_change_of(parts[0]), None, new_id(), plans.append)
+                    assert plans[-1].batch is not None
+                    if caveat := batching.too_big_to_rehearse(plans[-1].batch, step.batch):
+                        first = StepReport(f"{step.name}#1", plans[-1])
+                        return Result(None, None, None, (first,), (caveat,), State.COMMITTED)
+                    parts = [step]
                 if isinstance(step.change, Migration):
                     tried = backend.try_out([p.change for p in parts if isinstance(p.change, MigrationPart)], sealed)
                     if problem := next(filter(None, (one.error or one.given_error for one in tried)), None):
@@ -177,13 +206,20 @@ class StepRunner:
 
     def record_prepared(self, saga: Saga, name: str, attempt: str, plan: UndoPlan) -> None:
         """The last thing before the commit. It fails once the saga has stopped, which fences a late worker."""
+
+        def allowed(now: Saga) -> bool:
+            known = now.steps[name]
+            if known.replaced_by or (known.batch_of and not plan.batch):
+                raise _not_the_same(saga, name)
+            return require_active(now)
+
         self.journal.record(
             saga,
             Action.STEP_PREPARED,
             {"step": name, "attempt": attempt, "plan": plan},
             resource=", ".join(plan.labels),
             outcome=f"{plan.rows} rows saved",
-            only_if=require_active,
+            only_if=allowed,
         )
 
     def record_failure(self, saga: Saga, name: str, error: RollbackError) -> None:
@@ -202,10 +238,14 @@ class StepRunner:
 
     def _apply(self, saga: Saga, step: Step, backend: Backend, target: TargetRef) -> bool:
         """Returns whether the step's checks have run."""
-        state = self.intend(saga, step.name, target, self._describe(step))
+        if isinstance(step.change, BatchPart) and not step.change.number:
+            # From here on the saga has a step that only the last batch can pass.
+            self.intend(saga, step.change.step, target, self._describe(step))
+        unbatched = saga.steps.get(f"{step.name}#0") if step.batch is None else None
+        state = self.intend(saga, step.name, target, self._describe(step), unbatched.name if unbatched else None)
         attempt = new_id()
         at_once = not isinstance(step.change, MigrationPart) or step.change.mode is Mode.TRANSACTION
-        check_first = saga.spec.on_check_failure == "rollback" and bool(step.checks) and at_once
+        check_first = saga.spec.on_check_failure == "rollback" and bool(step.checks) and at_once and not step.batch
 
         def sealed(plan: UndoPlan) -> None:
             if saga.spec.on_overlap == "refuse":
@@ -240,13 +280,21 @@ class StepRunner:
         return Secrets(dump(step.asked or step.change), self.journal.hide)
 
     def _describe(self, step: Step) -> dict[str, Any]:
-        change = self._secrets(step).data(dump(step.asked or step.change))
-        return {
-            "kind": "migration" if step.asked else "backfill" if isinstance(step.change, Backfill) else "sql",
-            "change": change,
-            "digest": hashlib.sha256(json.dumps(change, sort_keys=True).encode()).hexdigest(),
+        asked = step.asked or step.change
+        change = self._secrets(step).data(dump(asked))
+        part = step.change if isinstance(step.change, BatchPart) else None
+        same = [change, part.batch.by] if part else change
+        request = {
+            "kind": "migration"
+            if isinstance(asked, Migration)
+            else "backfill"
+            if isinstance(asked, Backfill)
+            else "sql",
+            "change": {} if part and part.number and step.name != part.step else change,
+            "digest": hashlib.sha256(json.dumps(same, sort_keys=True).encode()).hexdigest(),
             "checks": [check.name for check in step.checks],
         }
+        return request | {"batch_of": part.step, "batch": dump(part.batch)} if part else request
 
 
 def _change_of(step: Step) -> Change:
@@ -256,8 +304,12 @@ def _change_of(step: Step) -> Change:
 
 def _require_same(saga: Saga, known: StepState, request: dict[str, Any], elsewhere: bool) -> None:
     if known.request["digest"] != request["digest"] or elsewhere:
-        raise RollbackError(
-            Code.WRONG_STATE,
-            f"Step {known.name} of saga {saga.id} has already run, with other SQL, parameters or database.",
-            f"Undo or keep that saga first (airflow-rollback show {saga.id}), then run it again from its beginning.",
-        )
+        raise _not_the_same(saga, known.batch_of or known.name)
+
+
+def _not_the_same(saga: Saga, name: str) -> RollbackError:
+    return RollbackError(
+        Code.WRONG_STATE,
+        f"Step {name} of saga {saga.id} has already run, with other SQL, parameters, batches or database.",
+        f"Undo or keep that saga first (airflow-rollback show {saga.id}), then run it again from its beginning.",
+    )

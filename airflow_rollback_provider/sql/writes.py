@@ -43,7 +43,7 @@ def is_data_statement(source: Source, tokens: Tokens) -> bool:
 
 def find_writes(source: Source, tokens: Tokens) -> list[Write]:
     """The writes of a query or of DML, those of its WITH clause first."""
-    start = _after_with(source, tokens) if tokens[0].key == "WITH" else 0
+    start = after_with(source, tokens) if tokens[0].key == "WITH" else 0
     body = tokens[start:]
     if not is_data_statement(source, body) or body[0].key == "WITH":
         raise source.bad(tokens[min(start, len(tokens) - 1)].start, "a query or DML must follow the WITH clause")
@@ -91,7 +91,7 @@ def acts(source: Source, tokens: Tokens, index: int) -> bool:
     return not (is_relation and arguments and all(token.is_name or token.key == "," for token in arguments))
 
 
-def _after_with(source: Source, tokens: Tokens) -> int:
+def after_with(source: Source, tokens: Tokens) -> int:
     for index in range(3, len(tokens)):
         if tokens[index].key != "(" or tokens[index - 1].key not in ("AS", "MATERIALIZED"):
             continue
@@ -172,7 +172,7 @@ def table_name(source: Source, parts: list[Token]) -> str:
     return ".".join(map(part, parts))
 
 
-def _alias(tokens: Tokens, index: int, *stop: str) -> tuple[Token | None, int]:
+def alias_at(tokens: Tokens, index: int, *stop: str) -> tuple[Token | None, int]:
     if at(tokens, index).key == "AS":
         return at(tokens, index + 1), index + 2
     token = at(tokens, index)
@@ -198,7 +198,7 @@ def _insert(source: Source, tokens: Tokens) -> list[Write]:
 
 def _update(source: Source, tokens: Tokens) -> list[Write]:
     parts, index = table_at(source, tokens, 1)
-    alias, index = _alias(tokens, index, "SET", "WHERE")
+    alias, index = alias_at(tokens, index, "SET", "WHERE")
     index = _expect(source, tokens, index, "SET")
     if at(tokens, index).key in ("=", "WHERE") or "=" not in keys(tokens[index : find(tokens, "WHERE", start=index)]):
         raise source.bad(tokens[index - 1].end, "expected column = value after SET")
@@ -207,7 +207,7 @@ def _update(source: Source, tokens: Tokens) -> list[Write]:
 
 def _delete(source: Source, tokens: Tokens) -> list[Write]:
     parts, index = table_at(source, tokens, _expect(source, tokens, 1, "FROM"))
-    alias, index = _alias(tokens, index, "USING", "WHERE", "RETURNING")
+    alias, index = alias_at(tokens, index, "USING", "WHERE", "RETURNING")
     if index < len(tokens):
         _expect(source, tokens, index, "WHERE", "USING", "RETURNING")
     return _filtered(source, tokens, index, parts, alias)
@@ -215,7 +215,7 @@ def _delete(source: Source, tokens: Tokens) -> list[Write]:
 
 def _merge(source: Source, tokens: Tokens) -> list[Write]:
     parts, index = table_at(source, tokens, _expect(source, tokens, 1, "INTO"))
-    _expect(source, tokens, _alias(tokens, index, "USING")[1], "USING")
+    _expect(source, tokens, alias_at(tokens, index, "USING")[1], "USING")
     _expect(source, tokens, find(tokens, "WHEN", start=index), "WHEN")
     actions = {at(tokens, i + 1).key for i, token in enumerate(tokens) if token.key == "THEN"}
     return [Write(table_name(source, parts), actions.isdisjoint({"UPDATE", "DELETE"}))]

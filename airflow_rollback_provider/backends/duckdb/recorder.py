@@ -51,13 +51,13 @@ class DuckDBRecorder(Recorder):
             watch = _Watch(scope, session.temp(f"SELECT * FROM {spell.scan(table, copied, [scope.inside])} x"))
         if copied is not None:
             last = session.value(f"SELECT coalesce(max(rowid), -1) FROM {table.sql}")
-            watch.ours = f"rowid > {last} OR rowid IN (SELECT r0 FROM {watch.image})"
+            watch.ours = f"({scope.within or 'TRUE'}) AND (rowid > {last} OR rowid IN (SELECT r0 FROM {watch.image}))"
             watch.rest = self._rest(watch)
         return watch
 
     def _rest(self, watch: _Watch) -> tuple[Any, ...]:
         spell, table = self._session.spell, watch.scope.table
-        rows = spell.scan(table, f"NOT ({watch.ours})")
+        rows = spell.scan(table, f"({watch.scope.within or 'TRUE'}) AND NOT ({watch.ours})")
         return self._session.query(
             f"SELECT count(*), sum(hash(r0, {spell.quick_hash(cells(table, 'c'))})) FROM {rows} x"
         )[0]

@@ -188,7 +188,7 @@ class PostgresRecorder(Recorder):
     def _places_to_look(self, scope: Scope, gone: str) -> list[str]:
         """For the new row versions, cheapest first: in the slice, under the keys that left it, anywhere."""
         table = scope.table
-        places = [scope.where] if scope.where else []
+        places = [place for place in (scope.where, scope.within) if place]
         if table.key and not scope.adds_only:
             ours = commas(self._spell.read(table.column(name)) for name in table.key)
             theirs = commas(f"g.c{i}" for i in positions(table, table.key))

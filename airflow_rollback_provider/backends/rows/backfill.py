@@ -40,24 +40,31 @@ class Load:
                 "Give key=, and select those columns.",
             )
 
-    def run(self, recorder: Recorder) -> None:
-        table, spell = self._scope.table, self._session.spell
-
-        def write(text: str) -> None:
-            recorder.run(sql.Statement(text, "write", ()))
-
-        write(f"INSERT INTO {self._stage} SELECT * FROM (\n{self._select}\n) s")
+    def fill(self, recorder: Recorder) -> tuple[str, dict[str, str]]:
+        """Read the source. Returns the relation `s` that holds it, and by column what is to be written."""
+        table = self._scope.table
+        recorder.run(sql.Statement(f"INSERT INTO {self._stage} SELECT * FROM (\n{self._select}\n) s", "write"))
         if not self._backfill.allow_empty and not self._session.count(self._stage):
             raise RollbackError(
                 Code.EMPTY_SOURCE,
                 f"The source of the backfill into {table.label} has no rows. Nothing was changed.",
                 "Check the source and its dates. If no rows is right, set allow_empty=True.",
             )
+        if self._backfill.mode == "merge":
+            self._require_distinct_keys()
+        return f"{self._stage} s", self._values
+
+    def run(self, recorder: Recorder) -> None:
+        table, spell = self._scope.table, self._session.spell
+
+        def write(text: str) -> None:
+            recorder.run(sql.Statement(text, "write", ()))
+
+        self.fill(recorder)
         unmatched = ""
         if self._backfill.mode == "replace":
             write(f"DELETE FROM {spell.rows_of(table)} WHERE ({self._scope.replaced or 'TRUE'})")
         elif self._backfill.mode == "merge":
-            self._require_distinct_keys()
             match = all_of(f"t.{quote(name)} = {self._values[name]}" for name in self._key)
             others = [name for name in self._values if name not in self._key and not table.column(name).always_identity]
             if others:

@@ -22,6 +22,8 @@ from airflow_rollback_provider.core.tables import Table
 
 
 class Change:
+    _tallies = True
+
     def __init__(self, session: Session, change: SqlChange | Backfill) -> None:
         self._session = session
         self._backfill = change if isinstance(change, Backfill) else None
@@ -66,31 +68,43 @@ class Change:
         self._scopes.refresh()
         scopes = self._scopes.all
         settings, began = session.settings(), session.clock()
-        load = Load(session, self._backfill, scopes[0]) if self._backfill else None
-        session.progress("Copying the rows that may change")
-        recorder = session.recorder(scopes)
-        session.progress("Running the change")
-        if load:
-            load.run(recorder)
-        for statement in self._statements:
-            recorder.run(statement)
-        session.progress("Saving the undo")
-        changes = recorder.finish()
+        changes, sequences = self._run(self._backfill, self._statements)
         triggers = {scope.table.label: session.rules(scope.table).triggers for scope in scopes}
         tables = [self._save(change, f"{attempt}_{i}", triggers) for i, change in enumerate(changes)]
         plan = UndoPlan(
             tuple(table for table in tables if table.saved or table.direct or table.declared),
             settings=settings,
             began=began,
-            sequences=recorder.sequences(),
+            sequences=sequences,
         )
-        require_within_limit(session, plan)
+        plan = self._complete(plan)
         for change, table in zip(changes, tables, strict=True):
             session.require_undoable(change, table)
             session.require_unraced(change.scope.table, change.gone)
         if session.has_savepoints and any(map(self._may_resist, changes, tables)):
             UndoTransactions(session).prove(plan)
         return plan
+
+    def _run(self, backfill: Backfill | None, statements: list[sql.Statement]) -> tuple[list[Changes], dict[str, int]]:
+        """Returns the rows that changed, and where the sequences stood that were set back."""
+        scopes = self._scopes.all
+        load = Load(self._session, backfill, scopes[0]) if backfill else None
+        self._say("Copying the rows that may change")
+        recorder = self._session.recorder(scopes)
+        self._say("Running the change")
+        if load:
+            load.run(recorder)
+        for statement in statements:
+            recorder.run(statement)
+        self._say("Saving the undo")
+        return recorder.finish(), recorder.sequences()
+
+    def _complete(self, plan: UndoPlan) -> UndoPlan:
+        require_within_limit(self._session, plan)
+        return plan
+
+    def _say(self, phase: str) -> None:
+        self._session.progress(phase)
 
     def _may_resist(self, change: Changes, plan: TablePlan) -> bool:
         """Whether the table has something that could refuse the undo even with no other writer."""
@@ -120,17 +134,19 @@ class Change:
             )
         stamped = stamped_columns(table, triggers[table.label], [one for some in triggers.values() for one in some])
         plan = replace(plan, key=key, stamped=tuple(name for name in stamped if name not in key), saved=name)
-        plan = save(session, table, plan, gone, new)
+        plan = save(session, table, plan, gone, new, tally=self._tallies)
         _require_privileges(session, table, plan)
         return plan
 
 
-def require_within_limit(session: Session, plan: UndoPlan) -> None:
+def require_within_limit(session: Session, plan: UndoPlan, earlier: int = 0) -> None:
+    """`earlier` rows of the same step are written already."""
     limit = session.limits.max_rows
-    if limit is not None and plan.rows > limit:
+    if limit is not None and plan.rows + earlier > limit:
+        rows = f"{'at least ' if plan.batch else ''}{plan.rows + earlier:,}"
         raise RollbackError(
             Code.TOO_MANY_ROWS,
-            f"The change writes {plan.rows:,} rows, and max_rows is {limit:,}. Nothing was changed.",
+            f"The change writes {rows} rows, and max_rows is {limit:,}. Nothing was changed.",
             "Narrow the change, or raise max_rows.",
         )
 

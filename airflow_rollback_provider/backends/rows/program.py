@@ -16,6 +16,9 @@ from airflow_rollback_provider.core.errors import Code, RollbackError
 from airflow_rollback_provider.core.plans import TablePlan
 from airflow_rollback_provider.core.tables import Table
 
+MOST_LATER = 100
+"""Past this many later changes to a table, such as batches, their rows are not looked up one by one."""
+
 
 class Program:
     """Building one reads the catalog and writes nothing. `watched` are tables that triggers were seen to write."""
@@ -57,10 +60,8 @@ class Program:
         later = [
             table for table in (*self._request.unresolved, *self._request.later) if table.label == subject.plan.label
         ]
-        return [
-            *verdicts.hold_twins(subject),
-            *(verdicts.hold_for(subject, self._later_subject(table)) for table in later),
-        ]
+        others = map(self._later_subject, later) if len(later) <= MOST_LATER else [None]
+        return [*verdicts.hold_twins(subject), *(verdicts.hold_for(subject, other) for other in others)]
 
     def find_conflicts(self) -> list[str]:
         return [

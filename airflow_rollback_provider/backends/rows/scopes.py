@@ -98,7 +98,7 @@ class Scopes:
             raise RollbackError(Code.BAD_ARGUMENT, f"{piece!r} is not a slice.", "Give writes=[Slice(table, where)].")
         place = self._session.locate(piece.table)
         table = vet(self._session, place.table)
-        where = _both(place.where, bound_condition(self._session, piece, parameters))
+        where = both(place.where, bound_condition(self._session, piece, parameters))
         self._session.query(f"SELECT 1 FROM {self._session.spell.scan(table, where)} x LIMIT 0")
         key = tuple(table.column(name).name for name in column_names(piece.key))
         volatile = tuple(table.column(name).name for name in column_names(piece.volatile))
@@ -117,7 +117,7 @@ class Scopes:
         if self._fenced and table.label not in self._by_label:
             raise outside_slice(table, None)
         if not self._fenced:
-            hints = [_both(place.where, _hint(table, write)) for place, write, _ in writes if not write.adds_only]
+            hints = [both(place.where, _hint(table, write)) for place, write, _ in writes if not write.adds_only]
             self._by_label[table.label] = Scope(table, _either(hints) if 0 < len(hints) <= MAX_HINTS else None)
         scope = self._by_label[table.label]
         scope.adds_only = all(write.adds_only for _, write, _ in writes)
@@ -151,7 +151,7 @@ def _hint(table: Table, write: sql.Write) -> str | None:
     return _join(" AND ", usable) if usable else None
 
 
-def _both(first: str | None, second: str | None) -> str | None:
+def both(first: str | None, second: str | None) -> str | None:
     return _join(" AND ", [first, second]) if first and second else first or second
 
 

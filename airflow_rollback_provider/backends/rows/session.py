@@ -77,6 +77,7 @@ class Scope:
     :param adds_only: no existing row is expected to change, so none is copied.
     :param whole: copy the whole table, although the slice is narrower.
     :param emptied: the table, or partitions of it, that the change truncates.
+    :param within: a batch's range, to which its statements are confined.
     """
 
     table: Table
@@ -89,6 +90,7 @@ class Scope:
     adds_only: bool = False
     whole: bool = False
     emptied: tuple[str, ...] = ()
+    within: str | None = None
 
     @property
     def copied(self) -> str | None:

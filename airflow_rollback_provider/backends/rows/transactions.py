@@ -62,13 +62,40 @@ class UndoTransactions:
 
         return persist(session, work, self._widen)
 
+    def foresee(self, request: UndoRequest, whole: UndoPlan) -> UndoOutcome | None:
+        """Only the table that is cut into ranges is compared: any other may hold the writes of later batches."""
+        session, plan = self._session, request.plan
+        assert plan.batch is not None
+        own = tuple(table for table in plan.written if table.label == plan.batch.table)
+        with session.transaction():
+            if read_marker(session, request.key):
+                return None
+            if not own:
+                return UndoOutcome(applied=True)
+            undo = Undo(session, request)
+            undo.verify_saved_rows()
+            if own != plan.written:
+                undo = Undo(session, replace(request, plan=replace(plan, tables=own)))
+            outcome = undo.judge()
+            uniques = undo.program.subjects[0].rules.uniques
+        changed = {name for table in whole.written if table.label == plan.batch.table for name in table.changed}
+        passing = {Reason.UNIQUE} if any(changed.intersection(unique.columns) for unique in uniques) else set()
+        passing |= {Reason.REFERENCED, Reason.PARENT_GONE} if len(whole.written) > 1 else set()
+        (table,) = outcome.tables
+        if passing.isdisjoint(table.conflicts):
+            return outcome
+        left = {reason: rows for reason, rows in table.conflicts.items() if reason not in passing}
+        problem = outcome.problem if left else None
+        return replace(outcome, applied=not problem, problem=problem, tables=(replace(table, conflicts=left),))
+
     def prove(self, plan: UndoPlan) -> None:
         """Try the undo of the open transaction's change, and raise if it could not run.
 
         A trigger that rewrites restored rows is let through: naming its columns as volatile gets past it.
         """
         session = self._session
-        session.progress("Trying the undo")
+        if not plan.batch:
+            session.progress("Trying the undo")
         while True:
             try:
                 with session.aside():

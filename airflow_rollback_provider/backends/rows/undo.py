@@ -29,7 +29,7 @@ class Undo:
 
     def verify_saved_rows(self) -> None:
         session, pending = self._session, 0
-        session.progress("Verifying the saved rows")
+        self._say("Verifying the saved rows")
         for plan in self._request.plan.written:
             names = [plan.saved or "", *([census_name(plan)] if plan.census else [])]
             tables = [session.find(session.spell.saved(name)) for name in names]
@@ -50,7 +50,7 @@ class Undo:
     def judge(self) -> UndoOutcome:
         """What the undo would do. It is `applied` if the conflict mode lets it go ahead."""
         session, program, mode = self._session, self.program, self._request.on_conflict
-        session.progress("Comparing before, after and now")
+        self._say("Comparing before, after and now")
         for subject in program.subjects:
             session.execute(verdicts.classify(subject))
             if session.value(verdicts.vanished(subject)):
@@ -83,9 +83,9 @@ class Undo:
     def write(self) -> None:
         """Raises `Beyond` to ask for more tables to be watched, and `UNCONFIRMED` unless every table is right."""
         session, program = self._session, self.program
-        session.progress("Writing the undo")
+        self._say("Writing the undo")
         session.execute(program.write())
-        session.progress("Confirming by reading again")
+        self._say("Confirming by reading again")
         for rounds_left in reversed(range(1 + MENDING_ROUNDS * program.has_triggers)):
             self._require_explained()
             counts = [(table, int(session.value(query))) for table, query in program.confirmations()]
@@ -111,7 +111,8 @@ class Undo:
         tables = tuple(self._save(subject, f"{self._request.attempt}_{i}") for i, subject in enumerate(subjects))
         self.mark_settled(outcome)
         session.execute(session.spell.advance_sequences(plan.sequences))
-        return replace(outcome, redo=UndoPlan(tables, plan.attribution, plan.settings, self.program.began))
+        redo = UndoPlan(tables, plan.attribution, plan.settings, self.program.began, batch=plan.batch)
+        return replace(outcome, redo=redo)
 
     def mark_settled(self, outcome: UndoOutcome) -> None:
         if outcome.complete:
@@ -121,6 +122,10 @@ class Undo:
                 f"UPDATE {self._session.spell.saved(subject.plan.saved or '')} SET undone = TRUE "
                 f"WHERE rid IN (SELECT rid FROM {subject.work} WHERE NOT ({verdicts.IN_CONFLICT}))"
             )
+
+    def _say(self, phase: str) -> None:
+        if not self._request.plan.batch:
+            self._session.progress(phase)
 
     def _require_explained(self) -> None:
         query = self.program.unexplained()
@@ -180,7 +185,7 @@ class Undo:
         )
         # Without a key, a restored row that a trigger or a default has filled in would pass for someone else's.
         exact = bool(redo.key) or len(subject.strict) == len(table.stored)
-        return save(session, table, redo, gone, new, tally=exact)
+        return save(session, table, redo, gone, new, tally=exact and not self._request.plan.batch)
 
 
 def _damaged(plan: TablePlan, what: str) -> RollbackError:
