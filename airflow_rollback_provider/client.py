@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import getpass
 import os
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from itertools import islice
 
 from airflow_rollback_provider.backends.base import Finding
@@ -93,12 +93,13 @@ class RollbackClient(Bulk):
 
     def findings(self) -> list[Finding]:
         """The configuration, whether the routes to owners work, and what is undelivered. Sends nothing."""
-        settings = self.settings
+        settings, every = self.settings, self.settings.remind_after
         key = "set" if settings.ledger_key else "not set, so whoever can write the ledger can rebuild its chain"
         findings = [
             Finding("ledger setting", f"{self.ledger.location}, from {self.ledger_source}"),
             Finding("ledger key", key),
             Finding("retention", f"{settings.retention_days:g} days"),
+            Finding("reminders", f"every {every / timedelta(minutes=1):g} minutes, by a sweep" if every else "off"),
         ]
         try:
             recent = list(islice(self.sagas(), RECENT_SAGAS))

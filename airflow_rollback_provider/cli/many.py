@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from airflow_rollback_provider.cli import records, statuses, views
 from airflow_rollback_provider.cli.call import Call, Reply
@@ -59,9 +59,10 @@ def carry_out(call: Call, verb: Verb, work: Callable[[Sequence[Saga], bool], lis
     args = call.args
     if getattr(args, "db", None):
         call.client.targets.supply(args.db, [])
-    sagas = list(call.client.select(selection(call), CatchUp(call)))
+    chosen = selection(call)
+    sagas = list(call.client.select(chosen, CatchUp(call)))
     call.known |= {"dry_run": args.dry_run, "selected": len(sagas), "sagas": []}
-    if not sagas and not args.state:
+    if not sagas and not any(call.client.select(replace(chosen, states=()))):
         raise RollbackError(
             Code.NO_SAGA,
             f"No saga in the ledger {call.client.ledger.location} meets that selection.",

@@ -7,6 +7,7 @@ from typing import Any
 
 from airflow_rollback_provider.core.codec import dump
 from airflow_rollback_provider.core.errors import Code
+from airflow_rollback_provider.core.folding import folded
 from airflow_rollback_provider.core.plans import UndoOutcome, UndoPlan
 from airflow_rollback_provider.core.saga import Saga, StepState
 from airflow_rollback_provider.service.dispatch import Dispatch
@@ -25,6 +26,7 @@ def of_result(result: Result) -> dict[str, Any]:
         "steps": [
             {
                 "name": step.name,
+                "attribution": _attribution(step.plan),
                 "tables": _tables(step.plan),
                 "migration": migration(step.plan),
                 "undo_status": step.undo_status,
@@ -33,7 +35,7 @@ def of_result(result: Result) -> dict[str, Any]:
             for step in result.steps
         ],
         "checks": result.checks,
-        "remains": remains(step.plan for step in result.steps),
+        "remains": [text for step in result.steps for text in step.remains],
         "later": result.later,
         "cascaded": [of_result(other) for other in result.cascaded],
         "error": result.error,
@@ -67,9 +69,10 @@ def detail(saga: Saga) -> dict[str, Any]:
         "blocks": saga.spec.blocks,
         "reapplies": saga.spec.reapplies,
         "reapplied_by": list(saga.reapplied),
-        "steps": [_step(step) for step in saga.steps.values()],
+        "steps": [_step(step) for step in folded(saga).steps.values()],
         "checks": saga.all_checks,
         "remains": saga.remains,
+        "objections": saga.objections,
     }
 
 
@@ -130,7 +133,11 @@ def _step(step: StepState) -> dict[str, Any]:
         "name": step.name,
         "target": step.target,
         "request": step.request,
-        "attribution": step.plan.attribution if step.plan else None,
+        "attribution": _attribution(step.plan),
+        "idle": step.idle,
+        "open": step.open,
+        "replaced_by": step.replaced_by,
+        "remains": step.remains,
         "live": step.live,
         "in_doubt": step.in_doubt,
         "tables": _tables(step.plan),
@@ -139,6 +146,10 @@ def _step(step: StepState) -> dict[str, Any]:
         "undo_status": step.undo_status,
         "undo": _undo(step.last_undo),
     }
+
+
+def _attribution(plan: UndoPlan | None) -> str | None:
+    return plan.attribution if plan and not plan.effect else None
 
 
 def _tables(plan: UndoPlan | None) -> list[dict[str, Any]]:

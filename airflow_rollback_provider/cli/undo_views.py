@@ -21,6 +21,7 @@ def describe(page: Page, before: Saga, result: Result) -> None:
         views.schema_undos(page, result.steps, dry=False)
     else:
         _outcome(page, result, "Saga")
+        views.listed(page, "Take care", before.objections)
 
 
 def _outcome(page: Page, result: Result, subject: str) -> None:
@@ -35,9 +36,17 @@ def _outcome(page: Page, result: Result, subject: str) -> None:
         confirmed = " The restore was re-read and confirmed." if restored else ""
         page.say(f"{subject} {result.saga_id} is ", views.state(ending), f".{confirmed}")
     elif ending is State.COMPENSATED:
-        page.say(f"{subject} {result.saga_id} is ", views.state(ending), ". Every undo ran, but not all is restored.")
+        page.say(
+            f"{subject} {result.saga_id} is ",
+            views.state(ending),
+            ". Every undo ran, but not all is known to be restored.",
+        )
     else:
-        extent = "Its undo is not finished." if any(outcome.applied for outcome in outcomes) else "Nothing was undone."
+        # A function that failed may have done part of its work.
+        called = any(step.plan and step.plan.calls_back and step.undo_status == "failed" for step in result.steps)
+        batched = ending is State.UNDO_INCOMPLETE and any(step.plan and step.plan.batch for step in result.steps)
+        begun = called or batched or any(outcome.applied for outcome in outcomes)
+        extent = "Its undo is not finished." if begun else "Nothing was undone."
         page.say(f"{subject} {result.saga_id} is ", views.state(ending), f". {extent}")
-    views.undos(page, result.steps)
+    views.undos(page, result.steps, dry=result.would_be is not None)
     views.schema_undos(page, result.steps, dry=result.would_be is not None)

@@ -71,15 +71,20 @@ def migrations(page: Page, steps: Sequence[StepReport]) -> None:
 
 def schema_undos(page: Page, steps: Sequence[StepReport], *, dry: bool) -> None:
     """The schema changes that were reversed, and what no undo takes back."""
-    undone = [step.plan.schema for step in steps if step.plan and step.plan.schema and step.undo and step.undo.applied]
-    changes = [plan_text.change(change) for schema in undone for change in schema.changes]
-    remains = [effect for schema in undone for effect in schema.remains]
+    undone = [step for step in steps if step.undo and step.undo.applied]
+    schemas = [step.plan.schema for step in undone if step.plan and step.plan.schema]
+    changes = [plan_text.change(change) for schema in schemas for change in schema.changes]
+    remains = list(dict.fromkeys(effect for step in undone for effect in step.remains))
     titles = ("Would be reversed", "Would remain") if dry else ("Reversed", "Remains")
     for title, entries in zip(titles, (changes, remains), strict=True):
-        if entries:
-            page.heading(title)
-        for entry in entries:
-            page.say(entry, indent=2, hang=2)
+        listed(page, title, entries)
+
+
+def listed(page: Page, title: str, entries: Sequence[str]) -> None:
+    if entries:
+        page.heading(title)
+    for entry in entries:
+        page.say(entry, indent=2, hang=2)
 
 
 def checks(page: Page, results: Sequence[CheckResult]) -> None:
@@ -94,7 +99,7 @@ def checks(page: Page, results: Sequence[CheckResult]) -> None:
     )
 
 
-def undos(page: Page, steps: Sequence[StepReport]) -> None:
+def undos(page: Page, steps: Sequence[StepReport], *, dry: bool = False) -> None:
     """Row counts, then conflicts by reason. Counts that are zero throughout are left out, but for the first three."""
     tables = [(step.name, table) for step in reversed(steps) if step.undo for table in step.undo.tables]
     shown = [*_UNDO_COUNTS[:3], *(name for name in _UNDO_COUNTS[3:] if any(getattr(t, name) for _, t in tables))]
@@ -114,11 +119,24 @@ def undos(page: Page, steps: Sequence[StepReport]) -> None:
             lines.append(f"The undo of step {step.name} is skipped, since a later one does not finish.")
         if step.undo and step.undo.by_hand:
             lines.append(f"Step {step.name} was undone by hand.")
+        if step.plan and step.undo and step.undo.applied:
+            lines += _caveats(step, step.plan, dry)
         lines += step.undo.notes if step.undo else ()
     if lines:
         page.gap()
     for line in lines:
         page.say(line)
+
+
+def _caveats(step: StepReport, plan: UndoPlan, dry: bool) -> list[str]:
+    if plan.calls_back and dry:
+        return [f"The undo function of step {step.name} would be called. A dry run cannot tell whether it will work."]
+    if plan.calls_back:
+        confirmed = "" if step.remains else ", and its confirm function agrees"
+        return [f"The undo function of step {step.name} ran{confirmed}."]
+    if plan.attribution == "window" and plan.rows:
+        return [f"The undo of step {step.name} covers all that changed in its slices while it ran, whoever wrote it."]
+    return []
 
 
 def samples(page: Page, found: Mapping[str, Mapping[str, Sequence[SampleRow]]]) -> None:

@@ -64,7 +64,7 @@ class Courier:
         if user in named or _ADDRESS.fullmatch(user):
             return named.get(user, user)
         owners = [each.replace("{owner}", "{user}") for each in _addresses(self._settings.notify_email)]
-        pattern = next((each for each in entries or owners if "{user}" in each and "=" not in each), None)
+        pattern = next((each for each in (*entries, *owners) if "{user}" in each and "=" not in each), None)
         return pattern.replace("{user}", user) if pattern and _MAILBOX.fullmatch(user) else None
 
     def adopt(self, group: SagaTaskGroup, notifiers: Sequence[Any], context: Mapping[str, Any]) -> list[Route]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field, fields, replace
 
 from airflow_rollback_provider.core.changes import one_of
 from airflow_rollback_provider.core.errors import Code, Problem, RollbackError
@@ -76,9 +76,8 @@ class Bulk(Paging):
         one_of("on_conflict", on_conflict, CONFLICT_MODES)
         options = UndoOptions(on_conflict, tuple(volatile), reason=reason)
         self._supply(db)
-        current = (self.saga(saga.id) for saga in sagas)
-        queue = sorted((s for s in current if s.live or s.in_doubt or s.state.open), key=_last_write, reverse=True)
-        journal = _Remembering(**vars(self.journal))
+        queue = sorted((s for s in sagas if s.live or s.in_doubt or s.state.open), key=_last_write, reverse=True)
+        journal = _Remembering(**{each.name: getattr(self.journal, each.name) for each in fields(Journal) if each.init})
         later = {saga.id: tuple(other.id for other in built_on(journal, saga)) for saga in queue}
         chains = _chains(queue, later)
         results: dict[str, Result] = {}
@@ -90,9 +89,7 @@ class Bulk(Paging):
                 results[saga.id] = Result(saga.id, saga.state, _RUNNING)
             elif not dry_run:
                 self.targets.progress(f"Undoing saga {saga.id}, {number:,} of {len(queue):,}")
-                results[saga.id] = _attempt(
-                    saga, lambda it: self.undo(it.id, on_conflict, volatile=volatile, reason=reason)
-                )
+                results[saga.id] = _attempt(saga, lambda it: self._undo_as_selected(it, options))
             elif saga is chain[0]:
                 self.targets.progress(f"Rehearsing the undo of saga {saga.id}, {number:,} of {len(queue):,}")
                 results |= self._rehearse(replace(self._undoer, journal=journal), chain, options)
@@ -105,6 +102,14 @@ class Bulk(Paging):
             )
             for saga in queue
         ]
+
+    def _undo_as_selected(self, selected: Saga, options: UndoOptions) -> Result:
+        """Whoever has kept or resumed it since has decided later than the person who selected it."""
+        saga = self.saga(selected.id)
+        if saga.state is not selected.state and (saga.accepted or saga.state is State.RUNNING):
+            message = f"It has become {saga.state} since it was selected, and was left."
+            return Result(saga.id, saga.state, Problem(Code.WRONG_STATE.value, message, "Look at it again."))
+        return self.undo(saga.id, options.on_conflict, volatile=options.volatile, reason=options.reason)
 
     def _rehearse(self, undoer: Undoer, chain: Sequence[Saga], options: UndoOptions) -> dict[str, Result]:
         """As far as the first saga that would not be undone."""

@@ -8,8 +8,9 @@ from dataclasses import dataclass, field
 
 from airflow_rollback_provider import sql
 from airflow_rollback_provider.core.errors import Code, Problem
-from airflow_rollback_provider.core.plans import REASONS, Reason, TablePlan, UndoOutcome, UndoPlan
-from airflow_rollback_provider.core.saga import Saga, State, StepState
+from airflow_rollback_provider.core.folding import folded
+from airflow_rollback_provider.core.saga import Saga, State
+from airflow_rollback_provider.service import narration
 from airflow_rollback_provider.service.dispatch import triggered_by
 from airflow_rollback_provider.service.escalation_groups import in_backfill
 
@@ -27,6 +28,9 @@ _HEADLINES = {
 }
 _IN_DOUBT = "BAD DATA MAY BE LIVE. It is not known whether a step committed."
 _REMAINS = "Some of the change remains. Every undo ran, but not every effect could be taken back."
+_STILL_OPEN = "BAD DATA MAY BE LIVE. A step is still running, or what it did could not be read."
+_UNDO = "To undo it, keeping other writers' data:"
+_UNDO_WINDOW = "To undo it, with all that anyone wrote in a protected task's slices while that ran:"
 _UNSETTLED = "Unchecked data may be live. The saga has not ended."
 
 
@@ -81,15 +85,17 @@ def compose(saga: Saga, scripts: Mapping[str, str], ledger: str | None, hide: Ca
     def command(verb: str, *options: str) -> str:
         return words.command(verb, saga.id, *options)
 
-    top = headline(saga)
+    top, whole = headline(saga), folded(saga)
     undoable = bool(saga.live or saga.in_doubt) and not saga.pruned
-    lines = [top, *map(clean, [*_capped(list(_tables(saga))), *_facts(saga)])]
-    lines += section("Schema changes", _schema_changes(saga))
-    lines += section("What remains" if saga.state.undone else "What an undo cannot take back", saga.remains)
+    lines = [top, *map(clean, [*_capped(list(narration.writes(whole))), *_facts(saga)])]
+    lines += section("Schema changes", narration.schema_changes(saga))
+    lines += section("Why only a person may undo it", saga.objections)
+    lines += section("What remains" if saga.state.undone else "What an undo cannot take back", _lasting(saga))
+    lines += section("Not confirmed", (text for text in saga.remains if text not in _lasting(saga)))
     lines += section("Failing checks", failing_checks(saga))
-    lines += section("Action log", _actions(saga))
+    lines += section("Action log", narration.actions(whole))
     if undoable:
-        lines += ["", "To undo it, keeping other writers' data:", f"  {command('undo')}"]
+        lines += ["", _UNDO_WINDOW if windows_of(saga) else _UNDO, f"  {command('undo')}"]
         lines += _advice(saga, list(scripts), command)
     else:
         lines += ["", "Nothing is left to undo. For the whole record:", f"  {command('show')}"]
@@ -134,54 +140,27 @@ def title_of(saga: Saga) -> str:
 
 def headline(saga: Saga) -> str:
     if saga.in_doubt:
-        return _IN_DOUBT
-    return _REMAINS if saga.state is State.COMPENSATED and saga.remains else _HEADLINES.get(saga.state, _UNSETTLED)
+        return _STILL_OPEN if any(step.open for step in saga.in_doubt) else _IN_DOUBT
+    return _REMAINS if saga.state is State.COMPENSATED and _lasting(saga) else _HEADLINES.get(saga.state, _UNSETTLED)
+
+
+def windows_of(saga: Saga) -> list[str]:
+    """The steps whose undo cannot tell their own writes from those that others made while they ran."""
+    return [
+        step.name
+        for step in saga.steps.values()
+        if (step.live and step.plan and step.plan.attribution == "window")
+        or (step.open and step.opening and step.opening.window and not step.opening.window.triggers)
+    ]
+
+
+def _lasting(saga: Saga) -> list[str]:
+    """What remains for certain. The undo of a Python step may only be unconfirmed."""
+    return [text for step in saga.applied if step.plan and not step.plan.calls_back for text in step.remains]
 
 
 def _capped(lines: list[str]) -> list[str]:
     return lines if len(lines) <= MOST_LINES else [*lines[:MOST_LINES], f"and {len(lines) - MOST_LINES:,} more"]
-
-
-def _tables(saga: Saga) -> Iterator[str]:
-    for step in saga.steps.values():
-        plan = _plan(step)
-        if plan is None:
-            change = step.request.get("change", {})
-            for wanted in filter(None, [change.get("into"), *change.get("writes", ())]):
-                yield f"Table: {wanted['table']}, {_slice(wanted['where'])}: no rows changed"
-            continue
-        for table in plan.written or plan.tables[:1]:
-            yield f"Table: {table.label}, {_slice(table.where)}: {_counts([table])}{_fate(step)}"
-        listed = {table.label for table in plan.written or plan.tables[:1]}
-        for label in plan.labels:
-            if label not in listed:
-                yield f"Table: {label}: its definition changed{_fate(step)}"
-
-
-def _schema_changes(saga: Saga) -> Iterator[str]:
-    for step in saga.steps.values():
-        plan = _plan(step)
-        for change in plan.schema.changes if plan and plan.schema else ():
-            detail = f": {change.detail}" if change.detail else ""
-            yield f"{change.action} {change.kind} {change.name}{detail}{_fate(step)}"
-
-
-def _plan(step: StepState) -> UndoPlan | None:
-    return step.plan or next((plan for _, plan in reversed(step.prepared.values())), None)
-
-
-def _fate(step: StepState) -> str:
-    return " (in doubt)" if step.in_doubt else " (undone)" if step.undone else " (partly undone)" * bool(step.undos)
-
-
-def _slice(where: str | None) -> str:
-    return f"where {where if len(where) <= 300 else where[:297] + '...'}" if where else "the whole table"
-
-
-def _counts(tables: Iterable[TablePlan]) -> str:
-    plans = list(tables)
-    kinds = ("inserted", "updated", "deleted")
-    return "rows: " + ", ".join(f"{sum(getattr(plan, kind) for plan in plans):,} {kind}" for kind in kinds)
 
 
 def _facts(saga: Saga) -> Iterator[str]:
@@ -212,62 +191,6 @@ def failing_checks(saga: Saga) -> Iterator[str]:
             yield f"{result.name}: expected {result.expected}; observed {result.observed}{note}"
 
 
-def _actions(saga: Saga) -> Iterator[str]:
-    for step in saga.steps.values():
-        yield f"{step.name}: {_step_action(step)}"
-    for name in saga.spec.origin.get("steps", ()):
-        if not any(known == name or known.startswith((f"{name}[", f"{name}#")) for known in saga.steps):
-            yield f"{name}: changed nothing in this saga"
-    if saga.checks:
-        yield f"the group's checks: {'failed' if any(result.blocks for result in saga.checks) else 'passed'}"
-    for step in reversed(saga.applied):
-        yield f"undo of {step.name}: {_undo_action(saga, step)}"
-
-
-def _step_action(step: StepState) -> str:
-    if step.plan and not step.finished:
-        return f"started outside a transaction, and did not finish{f': {step.error}' if step.error else ''}"
-    if step.plan:
-        failed = sum(result.blocks for result in step.checks)
-        verdict = f"; {failed} of {len(step.checks)} checks failed" if failed else ""
-        verdict = verdict or ("; its checks did not run" if not step.checked else "; checks passed" * bool(step.checks))
-        schema = f"schema changes: {len(step.plan.schema.changes):,}; " if step.plan.schema else ""
-        return f"ran ({schema}{_counts(step.plan.tables)}){verdict}"
-    if step.withdrawn:
-        return "ran, failed its checks, and was taken back before anyone could see its rows"
-    if step.in_doubt:
-        return "reached its commit, and the outcome is not known"
-    return f"failed, and changed nothing: {step.error}" if step.error else "started, and changed nothing"
-
-
-def _undo_action(saga: Saga, step: StepState) -> str:
-    outcome = step.last_undo
-    if step.undo_status == "skipped":
-        return "skipped, because the undo of a later step did not finish"
-    if outcome is None:
-        return "skipped, because the saga is held for its owner" if saga.state is State.HELD else "not run"
-    if outcome.by_hand:
-        return "ran by hand"
-    if not outcome.applied:
-        return f"failed, and changed nothing: {_conflicts(outcome) or outcome.problem}"
-    kinds = ("removed", "reverted", "restored")
-    done = ", ".join(f"{sum(getattr(table, kind) for table in outcome.tables):,} {kind}" for kind in kinds)
-    schema = step.plan.schema if step.plan else None
-    if schema and schema.remains and step.plan and step.plan.empty:
-        return "there is none, and its effect remains"
-    reversed_ = f"schema changes: {len(schema.changes):,} reversed; " if schema else ""
-    return f"ran ({reversed_}rows: {done}); {_conflicts(outcome) or 'confirmed'}"
-
-
-def _conflicts(outcome: UndoOutcome) -> str:
-    return "; ".join(
-        f"{rows:,} in conflict in {table.label} ({REASONS[Reason(reason)]})"
-        for table in outcome.tables
-        for reason, rows in table.conflicts.items()
-        if rows
-    )
-
-
 def _advice(saga: Saga, files: list[str], command: Callable[..., str]) -> Iterator[str]:
     if any(step.target and not step.target.conn_id and "://" in step.target.location for step in saga.live):
         yield "The ledger keeps no password. If the database needs one, add --db URL."
@@ -282,9 +205,16 @@ def _advice(saga: Saga, files: list[str], command: Callable[..., str]) -> Iterat
     if saga.state.needs_person:
         yield from ["To accept it as it stands:", f"  {command('keep', '--reason', 'WHY')}"]
         yield from ["To stop the reminders while you decide:", f"  {command('ack')}"]
-    if migrations and not files:
+    functions = [step for step in saga.live if step.plan and step.plan.calls_back]
+    if functions:
+        yield "It calls a Python step's undo, so give the command where the DAG's file can be loaded."
+    has_rows = any(step.plan and not step.plan.empty for step in saga.live)
+    if not files and (migrations or functions or not has_rows or any(step.open for step in saga.in_doubt)):
         return
-    what = "The undo of only the steps after the migration," if migrations else "The same undo"
+    last = (
+        "Python step" if functions and (not migrations or functions[-1].order > migrations[-1].order) else "migration"
+    )
+    what = f"The undo of only the steps after the {last}," if migrations or functions else "The same undo"
     if files:
         yield f"{what} as SQL, to run by hand: {', '.join(files)}. If it is not attached, print it with:"
     else:

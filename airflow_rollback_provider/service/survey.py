@@ -19,6 +19,7 @@ _TELLING = (
     Action.SAGA_PRUNED,
     Action.STEP_APPLIED,
     Action.STEP_CLOSED,
+    Action.UNDO_PREPARED,
     Action.UNDO_APPLIED,
 )
 
@@ -51,7 +52,7 @@ class Survey:
         settled = last[Action.SAGA_SETTLED]
         unpruned = Action.SAGA_PRUNED not in last
         if settled.outcome == State.COMMITTED:
-            return unpruned and Action.UNDO_APPLIED in last
+            return unpruned and (Action.UNDO_PREPARED in last or Action.UNDO_APPLIED in last)
         if State(settled.outcome).needs_person:
             return unpruned
         return self._now < max(_expiry(last), settled.time + NEWS_LASTS)

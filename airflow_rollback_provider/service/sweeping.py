@@ -8,11 +8,13 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
 from typing import Protocol
 
+from airflow_rollback_provider.core.changes import Limits
 from airflow_rollback_provider.core.errors import Code, Problem, RollbackError, unexpected
-from airflow_rollback_provider.core.events import Action
+from airflow_rollback_provider.core.events import Action, Event
+from airflow_rollback_provider.core.plans import UndoOutcome
 from airflow_rollback_provider.core.saga import Saga, State
 from airflow_rollback_provider.service import notices, retention
-from airflow_rollback_provider.service.dispatch import Delivery, Dispatch, is_news, last_event
+from airflow_rollback_provider.service.dispatch import LEASE, Delivery, Dispatch, is_news, last_event
 from airflow_rollback_provider.service.escalation_delivery import NO_ROUTE
 from airflow_rollback_provider.service.paging import Paging
 from airflow_rollback_provider.service.survey import Survey
@@ -28,6 +30,12 @@ class Runs(Protocol):
 
 def run_has_ended(state: str) -> bool:
     return state in _ENDED
+
+
+def _cut_off(saga: Saga) -> Event | None:
+    """The last undo, if it got as far as its commit or its function, and the ledger has not heard of it since."""
+    last = last_event(saga, Action.UNDO_PREPARED, Action.UNDO_APPLIED, Action.UNDO_FAILED)
+    return last if last and last.action == Action.UNDO_PREPARED else None
 
 
 @dataclass(frozen=True)
@@ -112,6 +120,9 @@ class Sweep:
         """End a saga and tell its owner, if it is abandoned at this moment."""
         service = self._service
         with self._apart(saga_id):
+            if not self._dry_run and (later := self._settle_later_ones(service.saga(saga_id))):
+                self.report.running[saga_id] = f"the later saga {later}, which built on it, is being settled first"
+                return
             saga = service.saga(saga_id)
             if not (why := self._why_abandoned(saga)):
                 return
@@ -136,8 +147,11 @@ class Sweep:
         for saga in self._loaded(reversed(Survey(self._service.ledger, self._now).troubled())):
             with self._apart(saga.id):
                 # A saga is undo_incomplete between the undos of its steps.
-                if saga.state.needs_person and self._service.attended(saga):
+                if (saga.state.needs_person or _cut_off(saga)) and self._service.attended(saga):
                     continue
+                if _cut_off(saga) and not self._dry_run:
+                    with self._apart(saga.id):
+                        saga = self._account_for_undo(saga)
                 # An open step keeps other sagas off its tables until someone accounts for it.
                 unsure = saga.in_doubt or (is_news(saga, self._now) and not Dispatch.of(saga).rounds)
                 paged.append(self._escalate(self._caught_up(saga) if unsure else saga))
@@ -166,6 +180,17 @@ class Sweep:
     @property
     def _now(self) -> datetime:
         return self._fixed_now or datetime.now(UTC)
+
+    def _settle_later_ones(self, saga: Saga) -> str | None:
+        """Those that built on it go first, whichever task has them. Returns one that another sweep is settling."""
+        for other in self._service.built_on(saga.id) if saga.state is State.RUNNING else ():
+            if other.state is State.RUNNING and other.live[-1].order > saga.live[-1].order:
+                self.settle(other.id)
+                other = self._service.saga(other.id)
+                taken = last_event(other, Action.SAGA_ABANDONED, Action.SAGA_RESUMED)
+                if other.state is State.RUNNING and taken and taken.action == Action.SAGA_ABANDONED:
+                    return other.id
+        return None
 
     def _why_abandoned(self, saga: Saga) -> str | None:
         origin, left = saga.spec.origin, self.report.running
@@ -198,6 +223,22 @@ class Sweep:
             self.report.escalations += foreseen or [Delivery(saga.id, "", NO_ROUTE)]
             return saga
         self.report.escalations += service.retry_escalation(saga) if dispatch.rounds else service.escalate(saga.id)
+        return service.saga(saga.id)
+
+    def _account_for_undo(self, saga: Saga) -> Saga:
+        """A person's undo was killed, perhaps after its commit. If the target shows none for long, there was none."""
+        service = self._service
+        saga = service.refresh(saga.id, limits=Limits(lock_timeout=1))
+        if (prepared := _cut_off(saga)) and self._now - prepared.time > LEASE:
+            step = saga.steps[prepared.arguments["step"]]
+            calls_back = step.plan is not None and step.plan.calls_back
+            extent = "Its function may have done some of its work." if calls_back else "It changed nothing."
+            problem = Problem(Code.ABANDONED.value, f"The undo of {step.name} was cut off. {extent}", "Undo it again.")
+            arguments = {"step": step.name, "outcome": UndoOutcome(applied=False, problem=problem)}
+            if service.journal.record(
+                saga, Action.UNDO_FAILED, arguments, outcome=problem.code, only_if=lambda now: _cut_off(now) == prepared
+            ):
+                self.report.failed[saga.id] = problem
         return service.saga(saga.id)
 
     def _roundups(self, sagas: Iterable[Saga]) -> Iterator[notices.Notice]:

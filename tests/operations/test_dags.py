@@ -80,6 +80,7 @@ def test_the_sweeper_settles_the_sagas_of_failed_and_deleted_runs_only(dags, shi
     assert "its DAG run was deleted" in pager.pages[0].text
 
 
+@pytest.mark.slow
 def test_the_command_believes_that_a_run_is_gone_only_of_its_own_airflow(dags, world, pager, cli, monkeypatch):
     dag = dags.write('EmptyOperator(task_id="only")')
     run = run_dag(dag)

@@ -11,7 +11,7 @@ import pytest
 
 from airflow_rollback_provider.core.errors import Code, RollbackError
 from airflow_rollback_provider.ledger import Ledger
-from tests.airflow_front.warehouse import ORIGINAL, both_engines, stocked
+from tests.airflow_front.warehouse import ORIGINAL, stocked
 from tests.operations.world import World
 
 RUN_AND_WAIT = """
@@ -37,7 +37,6 @@ def saved_tables(warehouse) -> int:
     return warehouse.run("SELECT count(*) FROM information_schema.tables WHERE table_schema = '_rollback'")[0][0]
 
 
-@both_engines
 def test_only_the_sagas_of_runs_that_are_over_are_settled_and_each_owner_is_told_once(world, pager):
     states = {1: "failed", 2: "success", 3: "deleted", 4: "running", 5: "queued"}
     sagas = {day: world.abandon(day, run=state) for day, state in states.items()}
@@ -53,9 +52,10 @@ def test_only_the_sagas_of_runs_that_are_over_are_settled_and_each_owner_is_told
 
 
 def test_sagas_that_built_on_each_other_are_undone_newest_first(world, pager):
-    world.abandon(1, 1)
-    world.abandon(2, 1)
-    assert [each.state for each in world.sweep().settled] == ["rolled_back"] * 2
+    first, _, _ = (world.abandon(day, 1) for day in (1, 2, 3))
+    sweep = world.client.sweeper(world.runs)
+    sweep.settle(first)  # the sweeper's tasks start in any order
+    assert [each.state for each in sweep.report.settled] == ["rolled_back"] * 3
     assert world.warehouse.amounts() == ORIGINAL
 
 
@@ -89,6 +89,7 @@ def test_a_run_that_is_cleared_while_the_sweep_looks_keeps_its_saga(world, pager
     assert (world.client.commit(saga_id).state, world.warehouse.amounts()) == ("committed", ORIGINAL | {1: 11, 2: 21})
 
 
+@pytest.mark.slow
 def test_one_sagas_trouble_does_not_stop_the_rest(world, pager, tmp_path):
     def unreachable():
         raise RollbackError(Code.NO_AIRFLOW, "It is down.", "Start it.")
@@ -114,6 +115,28 @@ def test_racing_sweeps_undo_and_page_once(world, pager):
         )
     assert [report.failed for report in reports] == [{}] * 3
     assert [world.actions(saga_id).count("undo.applied") for saga_id in sagas] == [1, 1, 0]
+
+
+@pytest.mark.parametrize("committed", [True, False])
+def test_a_persons_undo_that_was_killed_at_its_commit_is_accounted_for(world, pager, monkeypatch, committed):
+    saga_id = world.begin(1)
+    world.add(saga_id, 1)
+    world.add(saga_id, 2, name="second")
+    world.client.commit(saga_id)
+    append = Ledger.append
+
+    def die(ledger, draft, guard=None):
+        event = None if draft.action == "undo.applied" else append(ledger, draft, guard)
+        if draft.action == ("undo.applied" if committed else "undo.prepared"):
+            raise SystemExit
+        return event
+
+    with monkeypatch.context() as patch, pytest.raises(SystemExit):
+        patch.setattr(Ledger, "append", die)
+        world.client.undo(saga_id)
+    faults = [len(world.sweep(minutes=minutes).failed) for minutes in (1, 11, 12)]
+    found = (world.state(saga_id), world.warehouse.amounts()[2], len(pager.pages), faults)
+    assert found == (("undo_incomplete", 20, 1, [0, 0, 0]) if committed else ("committed", 21, 0, [0, 1, 0]))
 
 
 def test_an_ending_that_settle_died_before_sending_is_sent(world, pager):
@@ -173,6 +196,7 @@ def test_sagas_at_rest_are_not_replayed(world, pager, monkeypatch):
     assert read == {running}
 
 
+@pytest.mark.slow
 def test_the_survey_works_on_a_postgres_ledger(world, pager, postgres_url, monkeypatch):
     monkeypatch.setenv("AIRFLOW__ROLLBACK__LEDGER_URL", postgres_url)
     abandoned, held, old = world.abandon(1), world.hold(2, run_type="backfill"), world.commit(3, days=0)

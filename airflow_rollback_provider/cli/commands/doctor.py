@@ -12,8 +12,9 @@ from airflow_rollback_provider.cli.commands.verify import problem_of
 from airflow_rollback_provider.cli.page import Page, plural
 from airflow_rollback_provider.core.changes import Target
 from airflow_rollback_provider.core.codec import dump
-from airflow_rollback_provider.core.errors import RollbackError
+from airflow_rollback_provider.core.errors import Code, Problem, RollbackError
 from airflow_rollback_provider.core.saga import StepState
+from airflow_rollback_provider.service.compensating import foresee
 from airflow_rollback_provider.service.escalation_delivery import NO_ROUTE
 
 
@@ -30,12 +31,16 @@ def execute(call: Call) -> Reply:
     named = [*(Target(url=url) for url in args.db), *(Target(conn_id=conn_id) for conn_id in args.conn_id)]
     with call.meter.working("Checking the ledger"):
         sections = [("Ledger", list(_ledger(call)))]
-        recorded = [] if named or sections[0][1][-1].problem else _recorded(call)
+        readable = not sections[0][1][-1].problem
+        recorded = _recorded(call) if readable and not named else []
     if args.table and not named and not recorded:
         raise call.misuse("--table needs a database, and the ledger names none. Add --db or --conn-id.")
     with call.meter.working("Checking the databases"):
         sections += [(_title(call, target), call.client.diagnose(target, args.table)) for target in named]
         sections += [_revisit(call, target) for target in recorded]
+    with call.meter.working("Checking the steps"):
+        if steps := list(_steps(call)) if readable and not named else []:
+            sections.append(("Steps", steps))
     connections = [
         *(target.conn_id for target in named),
         *(target.step.target.conn_id for target in recorded if target.step.target),
@@ -78,6 +83,26 @@ def _recorded(call: Call) -> list[_Recorded]:
                 recorded = targets.setdefault(step.target.id, _Recorded(step))
                 recorded.tables.update(table.label for table in (step.plan.written if step.plan and step.live else ()))
     return list(targets.values())
+
+
+def _steps(call: Call) -> Iterator[Finding]:
+    """Steps that nobody is running any more, and whether each Python step's functions are still as they were."""
+    client, seen = call.client, set()
+    for saga in (saga for saga in client.sagas() if not saga.pruned):
+        for step in saga.steps.values():
+            subject = f"step {step.name} of saga {saga.id}"
+            if step.open and not (step.parked and saga.active) and not client.attended(saga):
+                message = "Its worker has gone, and what it did has not been accounted for."
+                yield Finding(subject, "", Problem(Code.ABANDONED.value, message, "Let its run end, and run `sweep`."))
+            effect = step.plan.effect if step.plan and step.plan.calls_back and step.live else None
+            if effect and (code := (*effect.place.items(), *effect.digests.items())) not in seen:
+                seen.add(code)
+                try:
+                    yield Finding(
+                        subject, " ".join(foresee(client.targets, step).notes) or "its undo function is found"
+                    )
+                except RollbackError as error:
+                    yield Finding(subject, "", error.problem)
 
 
 def _revisit(call: Call, recorded: _Recorded) -> tuple[str, list[Finding]]:

@@ -9,7 +9,9 @@ from airflow_rollback_provider.cli.call import Call, Reply
 from airflow_rollback_provider.cli.catching_up import CatchUp
 from airflow_rollback_provider.cli.page import Cell, Page
 from airflow_rollback_provider.core.events import Action
+from airflow_rollback_provider.core.folding import folded
 from airflow_rollback_provider.core.saga import Saga, State, StepState
+from airflow_rollback_provider.service.dispatch import Dispatch, triggered_by
 from airflow_rollback_provider.service.results import result_of
 
 MERGED_ROWS = 100
@@ -61,18 +63,27 @@ def _describe(page: Page, saga: Saga) -> None:
     if saga.stop:
         page.gap()
         page.problem(saga.stop.cause, "Stopped by", "bold")
-    for step in saga.steps.values():
-        _step(page, saga, step)
+    seen = set()
+    for step in folded(saga).steps.values():
+        # Each part of a step records the whole of its statements.
+        statements = (step.name.partition("#")[0], _statements(step.request.get("change", {})))
+        _step(page, saga, step, "" if statements in seen else statements[1])
+        seen.add(statements)
     reports = result_of(saga).steps
     views.writes(page, reports)
     views.checks(page, saga.all_checks)
     views.undos(page, reports)
+    views.listed(page, "Why only a person may undo it", saga.objections)
+    # A migration's plan has said its own.
+    remains = [text for step in saga.applied if step.plan and not step.plan.schema for text in step.remains]
+    views.listed(page, "Remains" if saga.state.undone else "Would remain after an undo", list(dict.fromkeys(remains)))
 
 
 def _facts(saga: Saga) -> list[tuple[str, Cell]]:
     spec = saga.spec
     kept = [event for event in saga.events if event.action == Action.SAGA_KEPT]
-    told = [event for event in saga.events if event.action.startswith("escalation.")]
+    dispatch = Dispatch.of(saga)
+    ack = dispatch.ack
     return [
         ("Saga", saga.id),
         ("State", views.state(saga.state)),
@@ -83,12 +94,21 @@ def _facts(saga: Saga) -> list[tuple[str, Cell]]:
         ("DAG", str(spec.origin.get("dag_id", ""))),
         ("DAG run", str(spec.origin.get("run_id", ""))),
         ("Blocks", "" if saga.state is State.COMMITTED else ", ".join(spec.blocks)),
-        ("Escalation", f"{told[-1].action.partition('.')[2]}, {views.moment(told[-1].time)} UTC" if told else ""),
+        ("Triggered by", triggered_by(saga) or "" if "dag_id" in spec.origin else ""),
+        *(("Escalation", f"{_delivery(dispatch, name)}: {name}") for name in dispatch.routes),
+        ("Escalation", "no route reaches the owner" if dispatch.rounds and not dispatch.owner_routes else ""),
+        ("Acknowledged", f"by {ack.actor}: {ack.arguments['reason']}".removesuffix(": ") if ack else ""),
         ("Kept", f"by {kept[-1].actor}: {kept[-1].arguments['reason']}" if kept else ""),
         ("Reapplies", spec.reapplies or ""),
         ("Reapplied by", ", ".join(saga.reapplied)),
         ("Saved rows", _retention(saga) if saga.applied else ""),
     ]
+
+
+def _delivery(dispatch: Dispatch, route: str) -> str:
+    last = dispatch.last[route]
+    how = f"grouped with {last.resource}" if dispatch.grouped(route) else last.action.partition(".")[2]
+    return f"{how}, {views.moment(last.time)} UTC"
 
 
 def _retention(saga: Saga) -> str:
@@ -97,15 +117,14 @@ def _retention(saga: Saga) -> str:
     return "kept while the saga is open" if saga.state.open else f"kept until {views.moment(saga.expires_at)} UTC"
 
 
-def _step(page: Page, saga: Saga, step: StepState) -> None:
+def _step(page: Page, saga: Saga, step: StepState, statements: str) -> None:
     page.heading(f"Step {step.name}: {_standing(step)}")
     if step.target:
         through = f" (connection {step.target.conn_id})" if step.target.conn_id else ""
         page.line(f"on {step.target.location}{through}", 2)
-    # Each part of a migration records the whole of it.
-    whole = step.name.partition("#")[0]
-    repeated = f"{whole}#1" in saga.steps and step.name != f"{whole}#1"
-    if lines := [] if repeated else _statements(step.request.get("change", {})).strip().splitlines():
+    if step.opening and step.opening.effect and (place := step.opening.effect.place):
+        page.line(f"its undo is a function in {place.get('file')}", 2)
+    if lines := statements.strip().splitlines():
         page.verbatim("\n".join(lines[:STATEMENT_LINES]), 4)
     if len(lines) > STATEMENT_LINES:
         page.say((f"and {len(lines) - STATEMENT_LINES:,} more lines, which --json prints", "dim"), indent=4)
@@ -118,14 +137,29 @@ def _step(page: Page, saga: Saga, step: StepState) -> None:
 
 
 def _standing(step: StepState) -> str:
+    if step.idle:
+        return "it only read, and needs no undo"
+    if step.open:
+        return "waiting for work elsewhere" if step.parked else "still running, or cut off"
     if step.in_doubt:
         return "not known to have committed"
     if step.plan is None:
         return "withdrawn before it committed" if step.withdrawn else "not applied"
+    if effect := step.plan.effect:
+        ran = "ran" if step.finished else "did not finish, and may have taken effect"
+        if effect.reason:
+            return f"irreversible; it {ran}"
+        undone = "its undo ran, unconfirmed" if step.remains else "undone, and confirmed"
+        return f"a Python step; {undone if step.undone else f'it {ran}'}"
     if step.undone:
-        return "undone as far as it can be" if records.remains([step.plan]) else "undone"
-    if not step.finished:
-        return "started outside a transaction, and not finished"
+        again = f", and tried again as {step.replaced_by}" if step.replaced_by else ""
+        return ("undone as far as it can be" if step.remains else "undone") + again
+    if step.plan.batch and not step.undos:
+        return f"in place: {'all' if step.finished else 'some'} of its {step.plan.batch.count:,} batches"
+    if not step.finished and not step.plan.batch:
+        return "started outside a transaction, and not finished" + " (window attribution)" * (
+            step.plan.attribution == "window"
+        )
     return "partly undone" if step.undos else f"in place ({step.plan.attribution} attribution)"
 
 

@@ -1,0 +1,135 @@
+"""What a saga's steps and their undos did, as lines of an escalation."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+
+from airflow_rollback_provider.core.plans import REASONS, Reason, TablePlan, UndoOutcome, UndoPlan
+from airflow_rollback_provider.core.saga import Saga, State, StepState
+
+
+def writes(saga: Saga) -> Iterator[str]:
+    for step in saga.steps.values():
+        plan = _plan(step)
+        if effect := plan.effect if plan else step.opening and step.opening.effect:
+            kind = f"irreversible: {effect.reason}" if effect.reason else f"a Python step{_fate(step)}"
+            yield f"Step: {step.name}, {kind}"
+        if plan is None:
+            rows = "rows may have changed (in doubt)" if step.open else "no rows changed"
+            change = step.request.get("change", {})
+            for wanted in filter(None, [change.get("into"), *change.get("writes", ())]):
+                yield f"Table: {wanted['table']}, {_slice(wanted['where'])}: {rows}"
+            continue
+        for table in plan.written or plan.tables[:1]:
+            yield f"Table: {table.label}, {_slice(table.where)}: {_counts([table])}{_fate(step)}"
+        listed = {table.label for table in plan.written or plan.tables[:1]}
+        for label in plan.labels:
+            if label not in listed:
+                yield f"Table: {label}: its definition changed{_fate(step)}"
+
+
+def schema_changes(saga: Saga) -> Iterator[str]:
+    for step in saga.steps.values():
+        plan = _plan(step)
+        for change in plan.schema.changes if plan and plan.schema else ():
+            detail = f": {change.detail}" if change.detail else ""
+            yield f"{change.action} {change.kind} {change.name}{detail}{_fate(step)}"
+
+
+def _plan(step: StepState) -> UndoPlan | None:
+    return step.plan or next((plan for _, plan in reversed(step.prepared.values())), None)
+
+
+def _fate(step: StepState) -> str:
+    if step.undone and step.plan and step.plan.calls_back and step.remains:
+        return " (its undo ran, unconfirmed)"
+    return " (in doubt)" if step.in_doubt else " (undone)" if step.undone else " (partly undone)" * bool(step.undos)
+
+
+def _slice(where: str | None) -> str:
+    return f"where {where if len(where) <= 300 else where[:297] + '...'}" if where else "the whole table"
+
+
+def _counts(tables: Iterable[TablePlan]) -> str:
+    plans = list(tables)
+    kinds = ("inserted", "updated", "deleted")
+    return "rows: " + ", ".join(f"{sum(getattr(plan, kind) for plan in plans):,} {kind}" for kind in kinds)
+
+
+def actions(saga: Saga) -> Iterator[str]:
+    for step in saga.steps.values():
+        yield f"{step.name}: {_step_action(step)}" + (
+            f"; tried again as {step.replaced_by}" if step.replaced_by else ""
+        )
+    for name in saga.spec.origin.get("steps", ()):
+        if not any(known == name or known.startswith((f"{name}[", f"{name}#")) for known in saga.steps):
+            yield f"{name}: changed nothing in this saga"
+    if saga.checks:
+        yield f"the group's checks: {'failed' if any(result.blocks for result in saga.checks) else 'passed'}"
+    for step in reversed(saga.applied):
+        yield f"undo of {step.name}: {_undo_action(saga, step)}"
+
+
+def _step_action(step: StepState) -> str:
+    if step.idle:
+        return "only read, and needs no undo"
+    if step.open:
+        return "waits for work elsewhere" if step.parked else "started, and is still running or was cut off"
+    if step.plan and step.plan.effect and not step.finished:
+        return "was cut off, and may have taken effect" if step.outcome_unknown else "failed, and may have taken effect"
+    if step.plan and step.plan.batch and not step.finished:
+        return f"committed some of its batches ({_counts(step.plan.tables)})" + (
+            f": {step.error}" if step.error else ""
+        )
+    if step.plan and not step.finished:
+        return f"started outside a transaction, and did not finish{f': {step.error}' if step.error else ''}"
+    if step.plan:
+        failed = sum(result.blocks for result in step.checks)
+        verdict = f"; {failed} of {len(step.checks)} checks failed" if failed else ""
+        verdict = verdict or ("; its checks did not run" if not step.checked else "; checks passed" * bool(step.checks))
+        schema = f"schema changes: {len(step.plan.schema.changes):,}; " if step.plan.schema else ""
+        whose = "; by any writer while it ran" if step.plan.attribution == "window" else ""
+        whose += f"; in {step.plan.batch.count:,} batches" if step.plan.batch else ""
+        what = "" if step.plan.effect else f" ({schema}{_counts(step.plan.tables)}{whose})"
+        return f"ran{what}{verdict}" + (f"; {step.error.message}" if step.error else "")
+    if step.withdrawn:
+        return "ran, failed its checks, and was taken back before anyone could see its rows"
+    if step.in_doubt:
+        return "reached its commit, and the outcome is not known"
+    return f"failed, and changed nothing: {step.error}" if step.error else "started, and changed nothing"
+
+
+def _undo_action(saga: Saga, step: StepState) -> str:
+    outcome, effect = step.last_undo, step.plan.effect if step.plan else None
+    if effect and effect.reason:
+        return "there is none, and its effect remains"
+    if step.undo_status == "skipped":
+        return "skipped, because the undo of a later step did not finish"
+    if outcome is None:
+        return "skipped, because the saga is held for its owner" if saga.state is State.HELD else "not run"
+    if outcome.by_hand:
+        return "ran by hand"
+    if effect:
+        confirmed = "not confirmed, since it has no confirm function" if step.remains else "confirmed"
+        ending = f"its function ran; {confirmed}." if outcome.applied else f"failed: {outcome.problem}"
+        return " ".join([ending, *outcome.notes])
+    if not outcome.applied and step.undos and step.batch_of:
+        return " ".join(["did not finish.", *outcome.notes, _conflicts(outcome) or str(outcome.problem or "")])
+    if not outcome.applied:
+        return f"failed, and changed nothing: {_conflicts(outcome) or outcome.problem}"
+    kinds = ("removed", "reverted", "restored")
+    done = ", ".join(f"{sum(getattr(table, kind) for table in outcome.tables):,} {kind}" for kind in kinds)
+    schema = step.plan.schema if step.plan else None
+    if schema and schema.remains and step.plan and step.plan.empty:
+        return "there is none, and its effect remains"
+    reversed_ = f"schema changes: {len(schema.changes):,} reversed; " if schema else ""
+    return f"ran ({reversed_}rows: {done}); {_conflicts(outcome) or 'confirmed'}"
+
+
+def _conflicts(outcome: UndoOutcome) -> str:
+    return "; ".join(
+        f"{rows:,} in conflict in {table.label} ({REASONS[Reason(reason)]})"
+        for table in outcome.tables
+        for reason, rows in table.conflicts.items()
+        if rows
+    )
