@@ -1,7 +1,8 @@
 """A program that waits beside a step, and kills what the step started if the step fails or dies.
 
-It is run by its path, so that it starts without importing the package. Arguments: the worker's process id, and the
-name and value of the variable that the step's programs inherit. It reads `s` to spare them, or `k`.
+It is run by its path, so that it starts without importing the package. Arguments: the worker's process id, the name
+and value of the variable that the step's programs inherit, and a resource and the limit on it that they inherit too,
+if the system has one to spare. It reads `s` to spare them, or `k`.
 """
 
 from __future__ import annotations
@@ -30,35 +31,43 @@ def alive(process: psutil.Process) -> bool:
     return False
 
 
-def marked(name: str, value: str) -> set[psutil.Process]:
-    return {
-        process for process in psutil.process_iter(["environ"]) if (process.info["environ"] or {}).get(name) == value
-    }
+def is_marked(process: psutil.Process, name: str, value: str, limit: tuple[str, ...]) -> bool:
+    with suppress(psutil.Error, OSError):
+        if limit and sys.platform == "linux" and process.rlimit(int(limit[0]))[0] == int(limit[1]):
+            return True
+    with suppress(psutil.Error, OSError):
+        return process.environ().get(name) == value
+    return False
 
 
-def main(worker_id: str, name: str, value: str) -> None:
+def main(worker_id: str, name: str, value: str, *limit: str) -> None:
     signal.signal(signal.SIGTERM, signal.SIG_IGN)
     worker = psutil.Process(int(worker_id))
-    earlier = children(worker) | {psutil.Process(), worker}
+    older = children(worker) | {psutil.Process()}
+
+    def offspring() -> set[psutil.Process]:
+        """Without that of the children which the worker had before the step."""
+        return (children(worker) - older).difference(*map(children, older))
+
     started: set[psutil.Process] = set()
     os.write(1, b".")
     # A forked child keeps the pipe open, so the worker itself is watched too.
     while not (told := select.select([0], [], [], POLL)[0]) and alive(worker):
-        started = set(filter(alive, started | _descendants(children(worker) - earlier, earlier - {worker})))
+        if not limit:  # once the worker is dead, nothing would show whose a child with another environment was
+            started = set(filter(alive, started | offspring()))
     if told and os.read(0, 1) == b"s":
         return
-    started |= _descendants(children(worker) - earlier, earlier - {worker})
-    while doomed := set(filter(alive, started.union(marked(name, value), *map(children, started)) - earlier)):
-        started |= doomed
-        for process in doomed:
+    started |= offspring()
+    while True:
+        started |= {process for process in psutil.process_iter() if is_marked(process, name, value, limit)}
+        started = set(filter(alive, started - older - {worker}))
+        if not started:
+            return
+        started = started.union(*map(children, started))
+        for process in started:
             with suppress(psutil.Error):
                 process.kill()
         time.sleep(0.02)
-
-
-def _descendants(found: set[psutil.Process], older: set[psutil.Process]) -> set[psutil.Process]:
-    """Without the offspring of children that the worker had before the step."""
-    return found.difference(*map(children, older))
 
 
 if __name__ == "__main__":

@@ -6,9 +6,11 @@ Everyone who shares the ledger shares them: they are files beside a SQLite ledge
 from __future__ import annotations
 
 import fcntl
+import glob
 import hashlib
 import os
 import threading
+import time
 from abc import ABC, abstractmethod
 from contextlib import suppress
 from pathlib import Path
@@ -22,6 +24,13 @@ PULSE = 1.0
 """Seconds within which a Postgres lock is taken again, after the server has dropped its connection."""
 # The server then notices within a minute that a holder's machine has gone.
 _KEEPALIVES = "SET tcp_keepalives_idle = 30; SET tcp_keepalives_interval = 10; SET tcp_keepalives_count = 3"
+# A crash resets the statistics, also when the postmaster itself lives on.
+_UPTIME = (
+    "SELECT extract(epoch FROM clock_timestamp() - greatest(pg_postmaster_start_time(), stats_reset)) "
+    "FROM pg_catalog.pg_stat_bgwriter"
+)
+STRAY_AFTER = 60.0
+"""Seconds after which a lock file that nobody holds is taken for a killed holder's, and removed."""
 
 
 class Lock(ABC):
@@ -34,7 +43,7 @@ class Lock(ABC):
         self._shared = shared
 
     def take(self) -> bool:
-        """Without waiting."""
+        """Without waiting for its holder."""
         try:
             return self._take()
         except RollbackError:
@@ -79,7 +88,7 @@ class _FileLock(Lock):
             file = os.open(self._path, os.O_RDONLY | os.O_CREAT, 0o666)
             try:
                 fcntl.flock(file, (fcntl.LOCK_SH if self._shared else fcntl.LOCK_EX) | fcntl.LOCK_NB)
-                if self._is_named(file):
+                if _is_named(file, self._path):
                     self._file = file
             except BlockingIOError:
                 return False
@@ -90,24 +99,43 @@ class _FileLock(Lock):
 
     def release(self) -> None:
         file, self._file = self._file, None
-        if file is not None:
+        if file is None:
+            return
+        with suppress(OSError):
+            _give_up(file, self._path)
+        for path in self._others():
             with suppress(OSError):
-                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                if self._is_named(file):
-                    self._path.unlink()
-            fcntl.flock(file, fcntl.LOCK_UN)
-            os.close(file)
+                if time.time() - path.stat().st_mtime > STRAY_AFTER:
+                    _give_up(os.open(path, os.O_RDONLY), path)
 
     def fileno(self) -> int:
         assert self._file is not None
         return self._file
 
-    def _is_named(self, file: int) -> bool:
-        """The last holder removes the file, perhaps between our opening and our locking it."""
-        try:
-            return os.path.samestat(os.fstat(file), self._path.stat())
-        except FileNotFoundError:
-            return False
+    def _others(self) -> list[Path]:
+        with suppress(OSError):
+            ledger = self._path.name.rpartition("-")[0]
+            return list(self._path.parent.glob(f"{glob.escape(ledger)}-{'[0-9a-f]' * 16}.lock"))
+        return []
+
+
+def _give_up(file: int, path: Path) -> None:
+    """Close it, and remove it unless someone else holds it."""
+    try:
+        fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        if _is_named(file, path):
+            path.unlink()
+    finally:
+        fcntl.flock(file, fcntl.LOCK_UN)
+        os.close(file)
+
+
+def _is_named(file: int, path: Path) -> bool:
+    """The last holder removes the file, perhaps between our opening and our locking it."""
+    try:
+        return os.path.samestat(os.fstat(file), path.stat())
+    except FileNotFoundError:
+        return False
 
 
 class _SessionLock(Lock):
@@ -120,7 +148,12 @@ class _SessionLock(Lock):
         self._released = threading.Event()
 
     def _take(self) -> bool:
-        if not self._connect_and_lock():
+        self._connect()
+        if not self._shared:
+            # A restart drops every lock. Their holders come first.
+            (uptime,) = self._connection.execute(_UPTIME).fetchone()
+            time.sleep(min(max(self.grace - float(uptime), 0), self.grace))
+        if not self._lock():
             return False
         self._released.clear()
         self._keeper = threading.Thread(target=self._keep, name="rollback-presence", daemon=True)
@@ -137,7 +170,7 @@ class _SessionLock(Lock):
     def fileno(self) -> int:
         return int(self._connection.fileno())
 
-    def _connect_and_lock(self) -> bool:
+    def _connect(self) -> None:
         engine = create_engine(self._address, 0)
         pooled = engine.raw_connection()
         self._connection = pooled.driver_connection
@@ -146,6 +179,8 @@ class _SessionLock(Lock):
         self._pooled = pooled  # collecting it would roll the connection back from another thread
         self._connection.autocommit = True
         self._connection.execute(_KEEPALIVES)
+
+    def _lock(self) -> bool:
         call = f"pg_try_advisory_lock{'_shared' * self._shared}({int.from_bytes(self._digest) >> 1})"
         (taken,) = self._connection.execute(f"SELECT {call}").fetchone()
         if not taken:
@@ -158,8 +193,11 @@ class _SessionLock(Lock):
                 self._connection.execute("SELECT 1")
             except Exception:
                 self._disconnect()
-                with suppress(Exception):
-                    self._connect_and_lock()
+                try:
+                    self._connect()
+                    self._lock()
+                except Exception:
+                    self._disconnect()  # or the next pulse would take the connection for the lock
 
     def _disconnect(self) -> None:
         connection, self._connection = self._connection, None
