@@ -7,8 +7,10 @@ PYTEST := $(BIN)/pytest -n $(WORKERS)
 
 # Airflow starts its own commands by name.
 export PATH := $(CURDIR)/$(BIN):$(PATH)
+# The tests start many processes, and each would compile all that it imports.
+unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: setup demo test test-slow test-all lint constraints
+.PHONY: setup demo test test-slow test-scheduler test-all lint constraints
 .DELETE_ON_ERROR:
 
 setup: $(INSTALLED)
@@ -17,14 +19,16 @@ demo: setup
 	$(BIN)/airflow-rollback demo
 
 test: setup
-	$(PYTEST) -m "not slow"
+	$(PYTEST) -m "not slow and not scheduler"
 
-# pytest exits with 5 when no test is selected.
 test-slow: setup
-	$(PYTEST) -m slow || test $$? -eq 5
+	$(PYTEST) -m "slow and not scheduler"
 
-test-all: setup
-	$(PYTEST)
+# One process: the tests share a cluster, and run side by side in threads.
+test-scheduler: setup
+	$(BIN)/pytest tests/scheduler
+
+test-all: test test-slow test-scheduler
 
 lint: setup
 	$(BIN)/ruff check .
