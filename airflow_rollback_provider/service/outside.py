@@ -19,7 +19,7 @@ from airflow_rollback_provider.core.plans import UndoPlan
 from airflow_rollback_provider.core.saga import Saga, StepState
 from airflow_rollback_provider.effects.processes import Custody
 from airflow_rollback_provider.effects.python import why_unrecordable
-from airflow_rollback_provider.service.closing import abandoned, close, opening_key, patiently
+from airflow_rollback_provider.service.closing import abandoned, close, opening_key, patiently, recover
 from airflow_rollback_provider.service.journal import require_active
 from airflow_rollback_provider.service.lineage import refuse_overlap
 from airflow_rollback_provider.service.redaction import Secrets
@@ -92,6 +92,9 @@ class OutsideRunner:
         turn = Turn(self, saga_id, step, step.name)
         with ExitStack() as held:
             held.enter_context(self.journal.presence.attending(saga_id))
+            known = self.journal.load(saga_id).current(step.name)
+            if known and known.open and not known.parked:
+                recover(self.journal, self.targets, saga_id, known.name, step.limits)
             lock = held.enter_context(self.journal.presence.alone(saga_id, step.name, step.limits.lock_timeout))
             try:
                 environment = self._prepare(turn)
