@@ -75,7 +75,7 @@ class Window:
     :param signatures: what each table's definition was.
     :param cascades: for each table that is copied only because a foreign key reaches it, the referring columns.
     :param opaque: what may write to tables that have no copy.
-    :param files: in which the tables kept their rows that have no copy, and that TRUNCATE ... CASCADE would empty.
+    :param files: digests of the files of the tables, and of those that TRUNCATE ... CASCADE would empty with them.
     :param sequences: where the tables' own sequences stood.
     :param taps: with `triggers`, one for each table.
     """
@@ -89,7 +89,7 @@ class Window:
     triggers: bool = False
     cascades: dict[str, list[str]] = field(default_factory=dict)
     opaque: tuple[str, ...] = ()
-    files: dict[str, str] = field(default_factory=dict)
+    files: dict[str, int] = field(default_factory=dict)
     sequences: dict[str, int] = field(default_factory=dict)
     taps: tuple[Tap, ...] = ()
 

@@ -27,9 +27,11 @@ class TablePlan:
     :param direct: false when only a cascade or a trigger wrote here.
     :param partitions: the identities of those that it inserted into.
     :param saved: the table in `_rollback`; `None` when no row changed.
+    :param share: the number of its batch, when that table holds other batches' rows too.
     :param census: buckets in the tally of the slice's other keys; 0 when there is no tally.
     :param census_where: the slice that was tallied.
     :param inverted: read the saved rows with before and after swapped.
+    :param unsure: saved rows whose `rest` is -1 are conflicts, even if nobody has touched them since.
     """
 
     schema: str
@@ -50,10 +52,12 @@ class TablePlan:
     deleted: int = 0
     partitions: tuple[int, ...] = ()
     saved: str | None = None
+    share: int = 0
     digest: str = ""
     census: int = 0
     census_where: str | None = None
     inverted: bool = False
+    unsure: bool = False
 
     @property
     def sql(self) -> str:
@@ -110,6 +114,7 @@ class UndoPlan:
     :param strayed: how it went beyond its slices, which fails it.
     :param objections: why only a person may start this undo.
     :param kept: further tables in `_rollback` that go when it is pruned.
+    :param notes: why its attribution is `window`, although triggers were asked for.
     """
 
     tables: tuple[TablePlan, ...]
@@ -124,6 +129,7 @@ class UndoPlan:
     strayed: tuple[str, ...] = ()
     objections: tuple[str, ...] = ()
     kept: tuple[str, ...] = ()
+    notes: tuple[str, ...] = ()
     batch: BatchPlace | None = None
 
     @property
@@ -167,6 +173,7 @@ class Reason(StrEnum):
     KEY_MOVED = "key_moved"
     COUNT_MOVED = "count_moved"
     BUILT_ON = "built_on"
+    UNSURE = "unsure"
     REFERENCED = "referenced"
     PARENT_GONE = "parent_gone"
     UNIQUE = "unique"
@@ -184,6 +191,7 @@ REASONS = {
     Reason.KEY_MOVED: "a row that we wrote is gone, and may live on under an edited key",
     Reason.COUNT_MOVED: "the table has no usable key, and rows that we wrote have been edited or deleted",
     Reason.BUILT_ON: "a later change that is still in place could bring our write back if it were undone",
+    Reason.UNSURE: "a protected task's write cannot be told from what else happened to the row",
     Reason.REFERENCED: "a row that stays refers to one that the undo would remove",
     Reason.PARENT_GONE: "the row would refer to one that no longer exists",
     Reason.UNIQUE: "another row holds a unique value that the undo would restore",

@@ -71,8 +71,9 @@ class DuckDBSession(Session):
                 if self.listener:
                     self.listener(sql, result)
                 # A query runs only as far as it is read.
-                while result.description[0][0] not in ("Count", "Success") and len(result.fetch_df_chunk()):
-                    pass
+                while result.description[0][0] not in ("Count", "Success"):
+                    if (chunk := result.fetch_df_chunk()) is None or not len(chunk):
+                        break
             except BaseException:
                 self.connection.interrupt()  # after a signal, its other threads are still at work
                 raise

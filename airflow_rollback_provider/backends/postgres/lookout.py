@@ -44,7 +44,7 @@ class PostgresLookout(Lookout):
             window,
             cascades=reach.cascades,
             opaque=tuple(dict.fromkeys(reach.opaque)),
-            files=self._files(reach.referring()),
+            files=self._files(reach.truncatable()),
             sequences=self._sequences(window),
             taps=tuple(triggers.open_tap(session, table, window.token) for table in tables if window.triggers),
         )
@@ -57,9 +57,11 @@ class PostgresLookout(Lookout):
         session, window = self._session, comparison.window
         tables, attribution = self._captured(comparison) or (comparison.compare(), "window")
         session.execute(f"DROP TABLE {log}" for log in self.logs(window))
-        for oid, file in self._files(map(int, window.files)).items():
-            if file != window.files[oid] and any(table.saved for table in tables):
-                label = session.catalog.by_oid(int(oid)).label
+        files = self._files(map(int, window.files))
+        emptied = {int(oid) for oid in files if files[oid] != window.files[oid]}
+        watched = {copy.identity or 0 for copy in window.tables}
+        if emptied & watched:
+            for label in sorted(session.catalog.by_oid(oid).label for oid in emptied - watched):
                 comparison.lose(f"{label} was emptied or rewritten, as by TRUNCATE ... CASCADE, and has no copy")
         now = self._sequences(window)
         moved = {name: position for name, position in window.sequences.items() if now.get(name) != position}
@@ -92,11 +94,14 @@ class PostgresLookout(Lookout):
         session.progress(f"The attribution is window, not exact, because {why}")
         return None
 
-    def _files(self, tables: Iterable[int]) -> dict[str, str]:
-        """The files of those that exist. TRUNCATE gives each partition a new one, so the oldest stands for all."""
-        query = "SELECT min(relfilenode::bigint) FROM pg_catalog.pg_class WHERE relkind = 'r' AND oid IN ({})"
+    def _files(self, tables: Iterable[int]) -> dict[str, int]:
+        """A digest of the files of each one that exists. TRUNCATE gives a table new ones."""
+        query = (
+            "SELECT hashtext(string_agg(relfilenode::text, ' ' ORDER BY oid)) FROM pg_catalog.pg_class "
+            "WHERE oid IN ({})"
+        )
         files = {oid: self._session.value(query.format(members_of(str(oid)))) for oid in tables}
-        return {str(oid): str(file) for oid, file in files.items() if file}
+        return {str(oid): digest for oid, digest in files.items() if digest is not None}
 
     def _sequences(self, window: Window) -> dict[str, int]:
         return owned_sequences(self._session, {copy.identity or 0 for copy in window.tables})

@@ -59,14 +59,13 @@ class Reach:
             for oid in [*(oid for (oid,) in heirs), *self._triggered(table, members)]:
                 self._add(oid, None)
 
-    def referring(self) -> set[int]:
-        """The unwatched tables that TRUNCATE ... CASCADE would empty."""
-        watched = {table.identity or 0 for table in self._queue}
-        found = sorted(watched)
+    def truncatable(self) -> list[int]:
+        """All these tables, and those that TRUNCATE ... CASCADE would empty with them."""
+        found = [table.identity or 0 for table in self._queue]
         for oid in found:
             children = {row[0] for row in self._session.query(_REFERRING.format(members_of(str(oid))))}
             found += children.difference(found)
-        return set(found) - watched
+        return found
 
     def _add(self, oid: int, columns: list[str] | None) -> None:
         table = self._session.catalog.by_oid(oid)

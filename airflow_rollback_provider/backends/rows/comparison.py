@@ -57,7 +57,7 @@ class Comparison:
         written = [table for table in tables if table.saved]
         if undeclared := [table.label for table in written if not table.declared]:
             self.strayed.append(f"rows changed in {commas(undeclared)}, which a cascade or a trigger reaches")
-        if written:
+        if written or attribution == "exact":
             self.remains += [f"{what}, and any write of its to another table is unknown" for what in window.opaque]
         objections = [*self.strayed, *self.remains] if attribution == "window" else []
         if attribution == "window" and written and not window.sole_writer:
@@ -74,6 +74,7 @@ class Comparison:
             strayed=tuple(self.strayed),
             objections=tuple(dict.fromkeys([*objections, *(self.notes if objections else ())])),
             kept=tuple(self.kept),
+            notes=tuple(self.notes),
         )
 
     def lose(self, what: str) -> None:
@@ -98,7 +99,7 @@ class Comparison:
         self.session.execute(
             f"UPDATE {spell.saved(plan.saved)} SET rest = -1 WHERE rid IN (SELECT rid FROM {rows} d WHERE {condition})"
         )
-        return replace(plan, digest=read_digest(self.session, plan))
+        return replace(plan, unsure=True, digest=read_digest(self.session, plan))
 
     def is_altered(self, table: Table, copy: TablePlan) -> bool:
         return copies.signature(self.session, table) != self.window.signatures[self.window.tables.index(copy)]
@@ -113,9 +114,10 @@ class Comparison:
         if table is None:
             return None
         values = commas(f"CAST(c{i} AS {column.type}) AS c{i}" for i, column in enumerate(table.stored))
-        before = f"(SELECT k, {values} FROM {spell.saved(copy.saved or '')} x)"
+        before = f"(SELECT {values} FROM {spell.saved(copy.saved or '')} x)"
         after = session.temp(f"SELECT * FROM {hashed(session, table, copy, copy.where)} x")
         left, vanished = self._follow_moves(table, copy, after) if copy.where is not None else (False, False)
+        table, before, after = self._in_present_order(table, before, after)
         if table.key and (referring := self.window.cascades.get(copy.label)):
             before, after = self._cascaded(table, positions(table, referring), before, after)
         plan = self.outline(table, copy, usable_key(session, table, copy.key, before, after))
@@ -147,6 +149,14 @@ class Comparison:
         self.remains.append(f"{label} was altered or made anew while a protected task ran; only rows are undone")
         # A key that it has now may not have told the copied rows apart.
         return replace(table, columns=(*columns, *(column for column in table.columns if column.generated)), key=())
+
+    def _in_present_order(self, table: Table, before: str, after: str) -> tuple[Table, str, str]:
+        """A table that was made anew may have its columns in other places, and the undo expects them there."""
+        columns = tuple(column for column in self.session.table(table.sql).columns if column in table.columns)
+        present = replace(table, columns=columns)
+        places = positions(table, [column.name for column in present.stored])
+        values = commas(f"c{place} AS c{i}" for i, place in enumerate(places))
+        return present, f"(SELECT {values} FROM {before} x)", f"(SELECT r0, {values} FROM {after} x)"
 
     def _give_up(self, copy: TablePlan, why: str) -> None:
         self.kept.append(copy.saved or "")

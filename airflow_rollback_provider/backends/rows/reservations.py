@@ -25,6 +25,8 @@ def release(session: Session, token: str) -> None:
 
 def require_free(session: Session, slices: Sequence[tuple[Table, str | None]]) -> None:
     """To be called with the slices' locks held, under which reservations are also made."""
+    if not session.has_store():  # a dry run in a database that no saga has written yet
+        return
     for saga_id, step, label, theirs in session.query(f"SELECT saga, step, label, slice FROM {RESERVATIONS}"):
         if any(table.label == label and not sql.disjoint(ours, theirs, session.dialect) for table, ours in slices):
             raise Occupied(saga_id, step, label)

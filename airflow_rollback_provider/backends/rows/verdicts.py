@@ -30,7 +30,13 @@ def classify(subject: Subject) -> list[str]:
     flags = "verdict = 'done' OR partly AS assisted, FALSE AS forced, 0 AS rewrites"
     select = f"SELECT y.*, CAST({act} AS varchar) AS act, {flags} FROM ({rows}) y"
     known = ["op", "verdict", "act", "present", *([f"k{i}" for i in subject.key] or ["f", "g"])]
-    return [subject.spell.create_temp(subject.work, select), *subject.spell.analyze(subject.work, known)]
+    statements = [subject.spell.create_temp(subject.work, select), *subject.spell.analyze(subject.work, known)]
+    if subject.plan.unsure:
+        statements.append(
+            f"UPDATE {subject.work} SET verdict = '{Reason.UNSURE}' "
+            f"WHERE verdict = 'clean' AND rid IN (SELECT rid FROM {subject.saved()} d WHERE rest < 0)"
+        )
+    return statements
 
 
 def vanished(subject: Subject) -> str:

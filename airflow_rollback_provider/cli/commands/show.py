@@ -130,6 +130,8 @@ def _step(page: Page, saga: Saga, step: StepState, statements: str) -> None:
         page.say((f"and {len(lines) - STATEMENT_LINES:,} more lines, which --json prints", "dim"), indent=4)
     if step.plan:
         views.migration(page, step.plan, 2)
+        for note in step.plan.notes:
+            page.line(note, 2)
     if step.error and not (saga.stop and saga.stop.cause == step.error):
         page.problem(step.error)
     if step.last_undo and step.last_undo.problem:

@@ -28,7 +28,7 @@ from airflow_rollback_provider.testing.conformance.base import (
 )
 from airflow_rollback_provider.testing.faults import PATIENCE, Probe
 from airflow_rollback_provider.testing.harness import Harness
-from airflow_rollback_provider.testing.trial import BY_FAILURE, Trial, code_of
+from airflow_rollback_provider.testing.trial import BY_FAILURE, Trial, code_of, reasons_of
 
 
 def _dies(turn: Turn) -> None:
@@ -81,6 +81,16 @@ class WindowCases(Cases):
         assert trial.client.settle(saga_id).state is State.HELD
         assert trial.client.undo(saga_id).state is State.COMPENSATED
         assert db.rows() == [(1, D2, 0, "a"), ROW2]
+
+    @pytest.mark.parametrize("key", ["", "PRIMARY KEY"])
+    def test_a_row_that_moved_in_unrecognisably_is_a_conflict(self, trial: Trial, db: Harness, key: str) -> None:
+        db.execute(f"CREATE TABLE bag (n INTEGER {key}); INSERT INTO bag VALUES (1), (9)")
+        saga_id = trial.begin()
+        turn = trial.protect(saga_id, Slice("bag", "n < 5"))
+        db.execute("UPDATE bag SET n = 2 WHERE n = 9")
+        _strays(turn)
+        assert trial.client.settle(saga_id).state is State.HELD
+        assert reasons_of(trial.blocked(saga_id, Code.CONFLICT)) == {"unsure": 1}
 
     def test_a_row_that_left_a_window_holds_the_saga_and_is_put_back(self, trial: Trial, db: Harness) -> None:
         saga_id = trial.begin()
