@@ -82,10 +82,14 @@ class RollbackClient(Bulk):
         """
         return self.sweeper(runs, dry_run=dry_run, now=now).everything()
 
-    def sweeper(self, runs: Runs | None = None, *, dry_run: bool = False, now: datetime | None = None) -> Sweep:
+    def sweeper(
+        self, runs: Runs | None = None, *, dry_run: bool = False, patient: bool = False, now: datetime | None = None
+    ) -> Sweep:
         """A sweep, to be run in parts."""
         spans = {"remind_after": self.settings.remind_after, "warn_before": self.settings.warn_before}
-        return Sweep(self, runs or DatabaseRuns(self._has_configured_ledger), dry_run=dry_run, now=now, **spans)
+        return Sweep(
+            self, runs or DatabaseRuns(self._has_configured_ledger), dry_run=dry_run, patient=patient, now=now, **spans
+        )
 
     def backfill(self, number: int) -> tuple[BackfillRun, ...]:
         """The runs of one of Airflow's backfills, from its database, for a `Selection`."""

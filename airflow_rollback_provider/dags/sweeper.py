@@ -26,7 +26,7 @@ class _SweepOperator(ClientOperator):
     def sweep(self, client: RollbackClient, context: Context) -> Sweep:
         from airflow_rollback_provider.hooks.runs import TaskRuns
 
-        return client.sweeper(TaskRuns(context["ti"]))
+        return client.sweeper(TaskRuns(context["ti"]), patient=context["dag_run"].run_type == "scheduled")
 
     def conclude(self, page: Page, report: SweepReport) -> None:
         from airflow_rollback_provider.cli.sweep_views import describe

@@ -19,7 +19,7 @@ QUIET = timedelta(minutes=10)
 """A summary waits until no saga has joined its group for this long, or the first has waited six times as long."""
 DIGEST_SPAN = timedelta(days=7)
 """A warning also names what expires this much later, so that the next one is that far off."""
-EXPIRY_RETRY = timedelta(hours=1)
+RETRY_PAUSE = timedelta(hours=1)
 
 
 @dataclass(frozen=True)
@@ -66,9 +66,14 @@ def expiry_warnings(
                     groups.setdefault((route.name, saga.spec.owner), (route, []))[1].append(saga)
     for route, members in groups.values():
         due = any(saga.expires_at - now <= min(lead, (saga.expires_at - saga.changed_at) / 2) for saga in members)
-        tries = [last for saga in members if (last := _last(saga, EXPIRY, route.name))]
-        if due and not any(last.action == Action.NOTICE_FAILED and now - last.time < EXPIRY_RETRY for last in tries):
-            yield Notice(EXPIRY, route, tuple(members))
+        notice = Notice(EXPIRY, route, tuple(members))
+        if due and not failed_lately(notice, now):
+            yield notice
+
+
+def failed_lately(notice: Notice, now: datetime) -> bool:
+    tries = (_last(saga, notice.kind, notice.route.name) for saga in notice.sagas)
+    return any(last and last.action == Action.NOTICE_FAILED and now - last.time < RETRY_PAUSE for last in tries)
 
 
 def circulate(

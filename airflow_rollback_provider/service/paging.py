@@ -59,7 +59,12 @@ class Paging(SagaService):
 
     def retry_in_passing(self, own_saga_id: str) -> list[Delivery]:
         """A run's share of the retries: a few of other sagas', and only hourly one that keeps failing."""
-        due = (saga for saga in self.outbox.undelivered(RECENT_SAGAS) if saga.id != own_saga_id and self._due(saga))
+        now = datetime.now(UTC)
+        due = (
+            saga
+            for saga in self.outbox.undelivered(RECENT_SAGAS)
+            if saga.id != own_saga_id and self.retry_is_due(saga, now)
+        )
         return [delivery for saga in islice(due, RETRIES_IN_PASSING) for delivery in self.retry_escalation(saga)]
 
     def ack(self, saga_id: str, reason: str = "") -> Result:
@@ -112,11 +117,12 @@ class Paging(SagaService):
         reached = [*dispatch.owner_routes, *routes]
         return [*routes, *self.courier.copy_routes(triggered_by(saga), saga.spec.owner, reached)]
 
-    def _due(self, saga: Saga) -> bool:
+    def retry_is_due(self, saga: Saga, now: datetime) -> bool:
+        """For those who retry unasked: each try leaves receipts, and a route may be dead for good."""
         dispatch = Dispatch.of(saga)
         if not dispatch.routes:
             return bool(self.courier.default_routes(saga.spec.owner))
-        return len(dispatch.rounds) < EAGER_ROUNDS or datetime.now(UTC) - dispatch.rounds[-1].time > PATIENT_PAUSE
+        return len(dispatch.rounds) < EAGER_ROUNDS or now - dispatch.rounds[-1].time > PATIENT_PAUSE
 
 
 def require_waiting(saga: Saga, verb: str) -> None:

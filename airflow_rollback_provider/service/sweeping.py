@@ -21,6 +21,11 @@ from airflow_rollback_provider.service.survey import Survey
 
 DELETED = "deleted"
 _ENDED = {"failed": "failed or timed out", "success": "ended as a success", DELETED: "was deleted"}
+_PUT_OFF = Problem(
+    Code.UNDELIVERED.value,
+    "Its route has been failing, and is tried again within the hour.",
+    "Mend that route, then run `airflow-rollback sweep`.",
+)
 
 
 class Runs(Protocol):
@@ -79,6 +84,7 @@ class Sweep:
 
     :param remind_after: `None` sends no reminders.
     :param warn_before: `None` sends no warnings of expiry.
+    :param patient: try a route that keeps failing only hourly.
     """
 
     def __init__(
@@ -89,6 +95,7 @@ class Sweep:
         remind_after: timedelta | None,
         warn_before: timedelta | None,
         dry_run: bool = False,
+        patient: bool = False,
         now: datetime | None = None,
     ) -> None:
         self.report = SweepReport()
@@ -97,6 +104,7 @@ class Sweep:
         self._remind_after = remind_after
         self._warn_before = warn_before
         self._dry_run = dry_run
+        self._patient = patient
         self._fixed_now = now
         self._silent: set[frozenset[str]] = set()
 
@@ -218,6 +226,9 @@ class Sweep:
         worth_a_page = routes and (saga.state.needs_person or last_event(saga, Action.SAGA_ABANDONED))
         if not (dispatch.rounds or "dag_id" in saga.spec.origin or worth_a_page):
             return saga
+        if self._patient and dispatch.routes and not service.retry_is_due(saga, self._now):
+            self.report.escalations += [Delivery(saga.id, route.name, _PUT_OFF) for route in dispatch.waiting]
+            return saga
         if self._dry_run:
             foreseen = [Delivery(saga.id, route.name) for route in routes]
             self.report.escalations += foreseen or [Delivery(saga.id, "", NO_ROUTE)]
@@ -257,7 +268,9 @@ class Sweep:
         for notice in due:
             first, *others = (saga.id for saga in notice.sagas)
             with self._apart(first):
-                if self._dry_run:
+                if self._patient and notices.failed_lately(notice, self._now):
+                    sent.append(Delivery(first, notice.route.name, _PUT_OFF, tuple(others)))
+                elif self._dry_run:
                     sent.append(Delivery(first, notice.route.name, None, tuple(others)))
                 else:
                     sent.extend(self._service.send_notice(notice, self._now))

@@ -96,6 +96,14 @@ def test_a_reminder_whose_route_has_died_is_a_fault_and_goes_by_the_default_rout
     assert (world.sweep(hours=5).problems, len(mailbox.mails)) == ([], 2)
 
 
+def test_a_scheduled_sweep_stops_filling_the_ledger_over_a_dead_route_but_still_reports_it(world, pager):
+    saga_id, pager.down = world.hold(1), True
+    faults = [len(world.client.sweeper(world.runs, patient=True).everything().problems) for _ in range(8)]
+    assert (faults, world.actions(saga_id).count("escalation.failed")) == ([1] * 8, 5)
+    pager.down = False
+    assert (world.sweep().problems, len(pager.pages)) == ([], 1)
+
+
 def test_whoever_triggered_the_run_or_ran_the_command_is_told_too(world, mailbox):
     world.client.escalate(world.hold(1, triggered_by="sam"))
     check = SqlCheck("SELECT * FROM {slice}")

@@ -36,7 +36,8 @@ def execute(call: Call) -> Reply:
         call.confirm(what, lambda page: _preview(page, saga, undo(dry_run=True)))
     result = undo(args.dry_run)
     describe(call.out, saga, result)
-    data = records.of_result(result) | {"objections": saga.objections}
+    data = records.of_result(result)
+    data["objections"] = saga.objections
     if args.sample:
         try:
             with call.meter.working("Reading rows"):
