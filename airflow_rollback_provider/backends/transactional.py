@@ -157,7 +157,7 @@ class TransactionalBackend(Backend):
 
         def drop(_: bool) -> None:
             with self.session.transaction():
-                self.session.execute(f"DROP TABLE IF EXISTS {self.session.spell.saved(name)}" for name in names)
+                self.session.execute(f"DROP TABLE IF EXISTS {self.session.spell.saved(name)}" for name in {*names})
                 self.session.commit()
 
         persist(self.session, drop)

@@ -45,7 +45,7 @@ class StepRunner:
         require_active(saga)
         try:
             self._require_same_way(saga, step)
-            resumed = any(known.plan for name in (step.name, f"{step.name}#1") if (known := saga.steps.get(name)))
+            resumed = _applied(saga, step.name, f"{step.name}#1")
             *earlier, last = self._parts(step, resumed=resumed)
         except RollbackError as error:
             self.record_failure(saga, step.name, error)
@@ -200,7 +200,7 @@ class StepRunner:
             Action.STEP_INTENDED,
             {"step": name, "target": target, "request": request, **({"replaces": replaces} if replaces else {})},
             resource=target.location if target else "",
-            only_if=lambda now: require_active(now) and not (name in now.steps and now.steps[name].plan),
+            only_if=lambda now: require_active(now) and not _applied(now, name),
         )
         return self.journal.load(saga.id).steps[name]
 
@@ -240,7 +240,13 @@ class StepRunner:
         """Returns whether the step's checks have run."""
         if isinstance(step.change, BatchPart) and not step.change.number:
             # From here on the saga has a step that only the last batch can pass.
-            self.intend(saga, step.change.step, target, self._describe(step))
+            self.journal.record(
+                saga,
+                Action.STEP_INTENDED,
+                {"step": step.change.step, "target": target, "request": self._describe(step)},
+                resource=target.location,
+                only_if=lambda now: require_active(now) and not _applied(now, step.name, step.name.removesuffix("#0")),
+            )
         unbatched = saga.steps.get(f"{step.name}#0") if step.batch is None else None
         state = self.intend(saga, step.name, target, self._describe(step), unbatched.name if unbatched else None)
         attempt = new_id()
@@ -295,6 +301,10 @@ class StepRunner:
             "checks": [check.name for check in step.checks],
         }
         return request | {"batch_of": part.step, "batch": dump(part.batch)} if part else request
+
+
+def _applied(saga: Saga, *names: str) -> bool:
+    return any(name in saga.steps and saga.steps[name].plan for name in names)
 
 
 def _change_of(step: Step) -> Change:

@@ -15,20 +15,19 @@ from airflow_rollback_provider.backends.rows import ranges
 from airflow_rollback_provider.backends.rows.backfill import Load
 from airflow_rollback_provider.backends.rows.batchable import vet_change, vet_source
 from airflow_rollback_provider.backends.rows.change import Change, require_within_limit
-from airflow_rollback_provider.backends.rows.saved import positions
+from airflow_rollback_provider.backends.rows.saved import positions, save, shared
 from airflow_rollback_provider.backends.rows.scopes import both
 from airflow_rollback_provider.backends.rows.session import Beyond, Changes, Recorder, Scope, Session
 from airflow_rollback_provider.backends.rows.spelling import commas
 from airflow_rollback_provider.core.changes import Backfill, BatchPart
 from airflow_rollback_provider.core.errors import Code, RollbackError
 from airflow_rollback_provider.core.names import quote
-from airflow_rollback_provider.core.plans import BatchPlace, UndoPlan
+from airflow_rollback_provider.core.plans import BatchPlace, TablePlan, UndoPlan
+from airflow_rollback_provider.core.tables import Table
 from airflow_rollback_provider.sql.batching import Edit, Insert, read_batched, unbatchable
 
 
 class BatchChange(Change):
-    _tallies = False  # a census would read the whole slice, for each batch
-
     def __init__(self, session: Session, part: BatchPart) -> None:
         super().__init__(session, part.change)
         self._part = part
@@ -38,13 +37,13 @@ class BatchChange(Change):
         self._scope = self._scope_of(writes[0].table) if writes else self._scopes.all[0]
         self._by = self._scope.table.column(part.batch.by)
         self._ranges: list[ranges.Range] = []
-        self._dry = False
+        self._key: str | None = None
         if part.ranges is None:
             vet_change(session, self._scope, self._by, writes, self._edits)
 
     def apply(self, key: str | None, attempt: str, sealed: Callable[[UndoPlan], None]) -> str:
         """A dry run of the first transaction goes on with the first batch."""
-        self._dry = key is None
+        self._key = key
         if self._part.ranges is None and self._edits:
             self._session.progress("Marking out the batches")
             self._ranges = self._cut_table()
@@ -55,7 +54,7 @@ class BatchChange(Change):
         if part.ranges is not None:
             return super()._record(attempt)
         plan = self._mark_out(attempt)
-        if not self._dry:
+        if self._key is not None:
             return plan
         self._part = replace(part, ranges=plan, number=1)
         try:
@@ -99,12 +98,19 @@ class BatchChange(Change):
             )
         return found
 
-    def _complete(self, plan: UndoPlan) -> UndoPlan:
+    def _keep(self, table: Table, plan: TablePlan, gone: str, new: str) -> TablePlan:
+        plan = shared(self._session, table, plan, self._place(), self._key or plan.saved or "")
+        return save(self._session, table, plan, gone, new, tally=False)  # a census would read the whole slice
+
+    def _place(self) -> BatchPlace:
         part = self._part
         assert part.ranges is not None and part.ranges.batch is not None
-        plan = replace(plan, batch=replace(part.ranges.batch, number=part.number, pause=part.batch.pause))
+        return replace(part.ranges.batch, number=part.number, pause=part.batch.pause)
+
+    def _complete(self, plan: UndoPlan) -> UndoPlan:
+        part, plan = self._part, replace(plan, batch=self._place())
         require_within_limit(self._session, plan, part.written)
-        if part.number == part.ranges.batch.count:
+        if part.ranges and part.number == self._place().count:
             self._session.execute(f"DROP TABLE {self._session.spell.saved(name)}" for name in part.ranges.kept)
         return plan
 
@@ -166,9 +172,7 @@ class BatchChange(Change):
         session.execute(f"CREATE TABLE {stage} AS SELECT {shape} FROM {table.sql} LIMIT 0")
         session.make_private(stage)
         session.execute(f"INSERT INTO {stage} SELECT {commas(values.values())} FROM {rows} ORDER BY {values[by.name]}")
-        # An engine that needs no statistics finds a range of sorted rows without an index.
-        if analyze := spell.analyze(stage, [quote(by.name)]):
-            session.execute([f"CREATE INDEX ON {stage} ({quote(by.name)})", *analyze])
+        session.execute([*spell.index(stage, quote(by.name)), *spell.analyze(stage, [quote(by.name)])])
         session.forget()
         return list(values)
 

@@ -22,8 +22,6 @@ from airflow_rollback_provider.core.tables import Table
 
 
 class Change:
-    _tallies = True
-
     def __init__(self, session: Session, change: SqlChange | Backfill) -> None:
         self._session = session
         self._backfill = change if isinstance(change, Backfill) else None
@@ -99,6 +97,9 @@ class Change:
         self._say("Saving the undo")
         return recorder.finish(), recorder.sequences()
 
+    def _keep(self, table: Table, plan: TablePlan, gone: str, new: str) -> TablePlan:
+        return save(self._session, table, plan, gone, new)
+
     def _complete(self, plan: UndoPlan) -> UndoPlan:
         require_within_limit(self._session, plan)
         return plan
@@ -134,7 +135,7 @@ class Change:
             )
         stamped = stamped_columns(table, triggers[table.label], [one for some in triggers.values() for one in some])
         plan = replace(plan, key=key, stamped=tuple(name for name in stamped if name not in key), saved=name)
-        plan = save(session, table, plan, gone, new, tally=self._tallies)
+        plan = self._keep(table, plan, gone, new)
         _require_privileges(session, table, plan)
         return plan
 

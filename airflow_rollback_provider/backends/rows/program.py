@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 from graphlib import CycleError, TopologicalSorter
 
 from airflow_rollback_provider.backends.base import UndoRequest
@@ -17,7 +18,7 @@ from airflow_rollback_provider.core.plans import TablePlan
 from airflow_rollback_provider.core.tables import Table
 
 MOST_LATER = 100
-"""Past this many later changes to a table, such as batches, their rows are not looked up one by one."""
+"""Past this many later changes to a table, their rows are not looked up one by one."""
 
 
 class Program:
@@ -57,9 +58,11 @@ class Program:
         return [*(subject.work for subject in self.subjects), *(watch.image for watch in self.watches)]
 
     def holds(self, subject: Subject) -> list[str]:
-        later = [
-            table for table in (*self._request.unresolved, *self._request.later) if table.label == subject.plan.label
-        ]
+        unresolved, later = (
+            [table for table in tables if table.label == subject.plan.label]
+            for tables in (self._request.unresolved, self._request.later)
+        )
+        later = [*unresolved, *(later if len(later) <= MOST_LATER else _batches_joined(later))]
         others = map(self._later_subject, later) if len(later) <= MOST_LATER else [None]
         return [*verdicts.hold_twins(subject), *(verdicts.hold_for(subject, other) for other in others)]
 
@@ -127,6 +130,15 @@ class Program:
             if error.code is Code.SCHEMA_DRIFT:
                 return None
             raise
+
+
+def _batches_joined(plans: list[TablePlan]) -> list[TablePlan]:
+    """One plan for all the rows of each table of saved rows."""
+    joined: dict[object, TablePlan] = {}
+    for plan in plans:
+        known = joined.get((plan.saved, plan.key), plan)
+        joined[plan.saved, plan.key] = replace(known, share=0, changed=tuple({*known.changed, *plan.changed}))
+    return list(joined.values())
 
 
 def _parents_first(subjects: list[Subject]) -> list[Subject]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from airflow_rollback_provider.backends.rows.constraints import changing_places, uniques_at_stake
-from airflow_rollback_provider.backends.rows.saved import positions
+from airflow_rollback_provider.backends.rows.saved import STRETCH, positions
 from airflow_rollback_provider.backends.rows.spelling import all_of, any_of, commas, equal
 from airflow_rollback_provider.backends.rows.subject import Subject
 
@@ -46,7 +46,7 @@ def make_room(subject: Subject, may_replace: bool) -> list[str]:
         spots = {
             i: spot
             for i in moving
-            if (spot := spell.parking_value(table, table.stored[i], "w.rid", f"SELECT t{i} FROM {work}"))
+            if (spot := spell.parking_value(table, table.stored[i], f"(w.rid % {STRETCH})", f"SELECT t{i} FROM {work}"))
         }
         if spots and not replaceable:
             parking |= dict([next(iter(spots.items()))])

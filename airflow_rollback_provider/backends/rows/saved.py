@@ -8,23 +8,27 @@ A table of saved rows has one row for each changed row:
 - `undone` marks the rows that a partial undo has settled.
 
 Its census, `<name>_k`, tallies the keys of the slice's other rows in buckets.
+
+The batches of a step share one such table, each with a stretch of `rid`: thousands of tables would slow the catalog.
 """
 
 from __future__ import annotations
 
+import hashlib
 from collections.abc import Sequence
 from dataclasses import replace
 
 from airflow_rollback_provider import sql
 from airflow_rollback_provider.backends.rows.session import Session
 from airflow_rollback_provider.backends.rows.spelling import Cell, Spelling, any_of, cells, commas, equal
-from airflow_rollback_provider.core.plans import TablePlan
+from airflow_rollback_provider.core.plans import BatchPlace, TablePlan
 from airflow_rollback_provider.core.tables import Column, Table
 
 SMALL_CENSUS = 2000
 FINE_BUCKETS = 1 << 30
 COARSE_BUCKETS = 256
 DIGEST_SETTINGS = {"TimeZone": "UTC"}
+STRETCH = 1 << 40
 
 
 def positions(table: Table, names: Sequence[str]) -> list[int]:
@@ -43,21 +47,41 @@ def usable_key(session: Session, table: Table, wanted: Sequence[str], gone: str,
     return ()
 
 
+def shared(session: Session, table: Table, plan: TablePlan, batch: BatchPlace, marker: str) -> TablePlan:
+    """The plan of a batch that commits under `marker`, with its place in the table that it shares with the others."""
+    of_step = marker.replace(f"/{batch.step}#{batch.number}", f"/{batch.step}", 1)
+    alike = [of_step, session.value("SELECT current_user"), table.label, [c.saved_type for c in table.stored]]
+    return replace(plan, saved=f"b{hashlib.sha256(ascii(alike).encode()).hexdigest()[:20]}", share=batch.number)
+
+
+def own_rows(spell: Spelling, plan: TablePlan) -> str:
+    """The relation of the plan's saved rows."""
+    saved = spell.saved(plan.saved or "")
+    if not plan.share:
+        return saved
+    return f"(SELECT * FROM {saved} WHERE rid BETWEEN {plan.share * STRETCH} AND {(plan.share + 1) * STRETCH - 1})"
+
+
 def save(session: Session, table: Table, plan: TablePlan, gone: str, new: str, *, tally: bool = True) -> TablePlan:
     """Write the table `plan.saved`, and return the plan with its counts and digest."""
     spell = session.spell
     assert plan.saved is not None
     saved, key = spell.saved(plan.saved), positions(table, plan.key)
     pairs = commas(f"b{i} {column.saved_type}, a{i} {column.saved_type}" for i, column in enumerate(table.stored))
-    session.execute(f"CREATE TABLE {saved} (rid bigint, op varchar, nth bigint, rest bigint, undone boolean, {pairs})")
-    session.make_private(saved)
+    if is_new := not (plan.share and session.find(saved)):
+        own = "rid bigint, op varchar, nth bigint, rest bigint, undone boolean"
+        session.execute([f"CREATE TABLE {saved} ({own}, {pairs})", *spell.index(saved, "rid") * bool(plan.share)])
+        session.make_private(saved)
     loose = positions(table, [*plan.volatile, *plan.stamped])
-    rows = _keyed(spell, table, key, loose, gone, new) if key else _keyless(spell, table, gone, new)
+    rid = f"{plan.share * STRETCH} + row_number() OVER ()"
+    rows = _keyed(spell, table, key, loose, gone, new, rid) if key else _keyless(spell, table, gone, new, rid)
     session.execute(f"INSERT INTO {saved} {rows}")
-    counts = dict(session.query(f"SELECT op, count(*) FROM {saved} GROUP BY op"))
+    if plan.share and (is_new or plan.share.bit_count() == 1):
+        session.execute(spell.analyze(saved, ["rid"]))
+    counts = dict(session.query(f"SELECT op, count(*) FROM {own_rows(spell, plan)} s GROUP BY op"))
     if not counts:
-        session.execute(f"DROP TABLE {saved}")
-        return replace(plan, saved=None)
+        session.execute([f"DROP TABLE {saved}"] * is_new)
+        return replace(plan, saved=None, share=0)
     plan = replace(
         plan,
         identity=table.identity,
@@ -70,7 +94,7 @@ def save(session: Session, table: Table, plan: TablePlan, gone: str, new: str, *
         differs = commas(
             f"bool_or(NOT {spell.same(as_saved(column), f'b{i}', f'a{i}')})" for i, column in enumerate(table.stored)
         )
-        (flags,) = session.query(f"SELECT {differs} FROM {saved} WHERE op = 'u'")
+        (flags,) = session.query(f"SELECT {differs} FROM {own_rows(spell, plan)} s WHERE op = 'u'")
         plan = replace(plan, changed=tuple(c.name for c, flag in zip(table.stored, flags, strict=True) if flag))
     if plan.inserted and table.partitioned:
         holders = session.query(f"SELECT DISTINCT r0 FROM {new} x WHERE r0 IS NOT NULL")
@@ -91,7 +115,7 @@ def digest_query(spell: Spelling, plan: TablePlan) -> str:
     own.append(Cell(Column("op", "varchar", "varchar"), "op"))
     row = [*own, *(Cell(as_saved(column), f"{side}{i}") for i, column in enumerate(plan.columns) for side in "ba")]
     total = f"CAST(coalesce(sum({spell.digest_term(row)}), 0) AS varchar)"
-    return f"SELECT CAST(count(*) AS varchar) || ':' || {total} FROM {spell.saved(plan.saved)}"
+    return f"SELECT CAST(count(*) AS varchar) || ':' || {total} FROM {own_rows(spell, plan)} s"
 
 
 def read_digest(session: Session, plan: TablePlan) -> str:
@@ -127,7 +151,7 @@ def saved_rows(spell: Spelling, table: Table, plan: TablePlan, sources: Sequence
     for i in identifying:
         either = f"CASE WHEN s.op = 'i' THEN s.a{sources[i]} ELSE s.b{sources[i]} END"
         items.append(f"CAST({either} AS {table.stored[i].type}) AS k{i}")
-    return f"(SELECT {commas(items)} FROM {spell.saved(plan.saved)} s{' WHERE NOT s.undone' if pending else ''})"
+    return f"(SELECT {commas(items)} FROM {own_rows(spell, plan)} s{' WHERE NOT s.undone' if pending else ''})"
 
 
 def other_keys(spell: Spelling, table: Table, plan: TablePlan, sources: Sequence[int], key: Sequence[int]) -> str:
@@ -179,7 +203,7 @@ def _stored(column: Column, value: str) -> str:
     return value if column.type == column.saved_type else f"CAST({value} AS {column.saved_type})"
 
 
-def _keyed(spell: Spelling, table: Table, key: list[int], loose: list[int], gone: str, new: str) -> str:
+def _keyed(spell: Spelling, table: Table, key: list[int], loose: list[int], gone: str, new: str, rid: str) -> str:
     changed = {i: f"(NOT {spell.same(column, f'g.c{i}', f'n.c{i}')})" for i, column in enumerate(table.stored)}
     both = "g.here AND n.here"
     pairs = []
@@ -188,14 +212,14 @@ def _keyed(spell: Spelling, table: Table, key: list[int], loose: list[int], gone
         pairs += [f"CASE WHEN {kept} THEN {_stored(column, f'{side}.c{i}')} END" for side in "gn"]
     rest = rest_hash(spell, table, "n.c", {i: flag for i, flag in changed.items() if i not in {*loose, *key}})
     return (
-        f"SELECT row_number() OVER (), CASE WHEN {both} THEN 'u' WHEN n.here THEN 'i' ELSE 'd' END, NULL, "
+        f"SELECT {rid}, CASE WHEN {both} THEN 'u' WHEN n.here THEN 'i' ELSE 'd' END, NULL, "
         f"CASE WHEN {both} THEN {rest} END, FALSE, {commas(pairs)} "
         f"FROM (SELECT *, TRUE AS here FROM {gone} x) g FULL JOIN (SELECT *, TRUE AS here FROM {new} x) n "
         f"ON {equal('g.c', 'n.c', key)} WHERE g.here IS NULL OR n.here IS NULL OR {any_of(changed.values())}"
     )
 
 
-def _keyless(spell: Spelling, table: Table, gone: str, new: str) -> str:
+def _keyless(spell: Spelling, table: Table, gone: str, new: str, rid: str) -> str:
     every = range(len(table.stored))
     row, fingerprint = commas(f"x.c{i}" for i in every), spell.fingerprint(cells(table, "x.c"))
     pairs = commas(
@@ -210,7 +234,7 @@ def _keyless(spell: Spelling, table: Table, gone: str, new: str) -> str:
         "sum(step) OVER (PARTITION BY f) AS net FROM _rb_moves), "
         f"_rb_copies AS (SELECT {fingerprint} AS f, count(*) AS n FROM {spell.scan(table)} x "
         f"WHERE {spell.within_range(table, 'x', '_rb_moves', 'c', every)} GROUP BY 1) "
-        "SELECT row_number() OVER (), CASE WHEN m.step = 1 THEN 'i' ELSE 'd' END, "
+        f"SELECT {rid}, CASE WHEN m.step = 1 THEN 'i' ELSE 'd' END, "
         f"coalesce(h.n, 0) + CASE WHEN m.step = 1 THEN 1 - m.place ELSE m.place END, NULL, FALSE, {pairs} "
         "FROM _rb_ranked m LEFT JOIN _rb_copies h ON h.f = m.f WHERE m.place <= m.net * m.step"
     )

@@ -181,6 +181,10 @@ class Spelling(ABC):
         """
         return None
 
+    def index(self, name: str, column: str) -> list[str]:
+        """For finding ranges of sorted rows. An engine that keeps no statistics is taken to know where those lie."""
+        return [f"CREATE INDEX ON {name} ({column})"] if self.analyze(name, [column]) else []
+
     def unsized(self, column: Column) -> str:
         """The column's type without a length at which a cast would silently cut values."""
         return column.type

@@ -9,7 +9,7 @@ from airflow_rollback_provider.backends.base import UndoRequest
 from airflow_rollback_provider.backends.rows import verdicts
 from airflow_rollback_provider.backends.rows.confirm import rewritten_columns
 from airflow_rollback_provider.backends.rows.program import Program
-from airflow_rollback_provider.backends.rows.saved import census_name, read_digest, save, usable_key
+from airflow_rollback_provider.backends.rows.saved import census_name, own_rows, read_digest, save, shared, usable_key
 from airflow_rollback_provider.backends.rows.session import Beyond, Session
 from airflow_rollback_provider.backends.rows.spelling import commas
 from airflow_rollback_provider.backends.rows.subject import Subject
@@ -43,7 +43,7 @@ class Undo:
                 )
             if len(tables[0].columns) != 5 + 2 * len(plan.columns) or read_digest(session, plan) != plan.digest:
                 raise _damaged(plan, "do not match the count and digest in their receipt")
-            pending += session.count(tables[0].sql, "NOT undone")
+            pending += session.count(own_rows(session.spell, plan), "NOT undone")
         if pending != self._request.pending:
             raise _damaged(self._request.plan.written[0], "are not marked as the ledger says")
 
@@ -183,9 +183,11 @@ class Undo:
             direct=plan.direct,
             saved=name,
         )
+        if batch := self._request.plan.batch:
+            redo = shared(session, table, redo, batch, self._request.key)
         # Without a key, a restored row that a trigger or a default has filled in would pass for someone else's.
         exact = bool(redo.key) or len(subject.strict) == len(table.stored)
-        return save(session, table, redo, gone, new, tally=exact and not self._request.plan.batch)
+        return save(session, table, redo, gone, new, tally=exact and not redo.share)
 
 
 def _damaged(plan: TablePlan, what: str) -> RollbackError:

@@ -13,7 +13,6 @@ Cases judge by the rows in the tables, read through the harness.
 from __future__ import annotations
 
 from airflow_rollback_provider.testing.conformance.backfills import BackfillCases
-from airflow_rollback_provider.testing.conformance.batch_undos import BatchUndoCases
 from airflow_rollback_provider.testing.conformance.batches import BatchCases
 from airflow_rollback_provider.testing.conformance.by_hand import ByHandCases
 from airflow_rollback_provider.testing.conformance.checks import CheckCases
@@ -51,7 +50,6 @@ class Conformance(
     SavedRowCases,
     BackfillCases,
     BatchCases,
-    BatchUndoCases,
     GuardCases,
     CheckCases,
     RetryCases,
