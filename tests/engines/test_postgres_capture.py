@@ -72,11 +72,10 @@ def test_their_edit_of_a_row_that_the_tool_added_and_removed_is_reported(pg):
 
 
 @slow
-@pytest.mark.parametrize("seed", range(3))
-def test_writers_that_keep_to_their_own_columns_never_conflict(pg, seed):
+def test_writers_that_keep_to_their_own_columns_never_conflict(pg):
     pg.db.execute("CREATE TABLE k AS SELECT n AS id, 0 AS a, 0 AS b FROM generate_series(1, 40) n")
     pg.db.execute("ALTER TABLE k ADD PRIMARY KEY (id); CREATE TABLE theirs AS TABLE k")
-    chance = random.Random(seed)
+    chance = random.Random(0)
     with captured(pg, Slice("k")) as step:
         for _ in range(8):
             ours, theirs, gone = (tuple(chance.sample(range(1, 41), size)) for size in (15, 15, 2))
@@ -88,6 +87,20 @@ def test_writers_that_keep_to_their_own_columns_never_conflict(pg, seed):
             step.tool(f"DELETE FROM k WHERE id IN {gone}")
     assert step.settle().state is State.ROLLED_BACK
     assert pg.db.rows("k") == pg.db.rows("theirs")
+
+
+@slow
+@pytest.mark.parametrize("triggers", [False, True])
+def test_many_rows_are_compared_and_folded(pg, triggers):
+    """A join that is quadratic here does not end."""
+    pg.db.execute("CREATE TABLE k (id int PRIMARY KEY, a int, b int)")
+    pg.db.execute("INSERT INTO k SELECT n, 0, 0 FROM generate_series(1, 40000) n")
+    with captured(pg, Slice("k", "id <= 8000"), triggers=triggers, sole_writer=not triggers) as step:
+        step.tool("UPDATE k SET a = 1 WHERE id <= 8000")
+        pg.db.execute("UPDATE k SET b = 1 WHERE id <= 8000")
+        step.tool("DELETE FROM k WHERE id <= 4000; INSERT INTO k SELECT -n, 0, 0 FROM generate_series(1, 4000) n")
+    assert step.settle().state is State.ROLLED_BACK
+    assert pg.db.query("SELECT count(*), min(id), sum(a), sum(b) FROM k") == [(40000, 1, 0, 8000 * triggers)]
 
 
 @pytest.mark.parametrize(

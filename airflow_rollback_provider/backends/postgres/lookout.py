@@ -55,6 +55,8 @@ class PostgresLookout(Lookout):
 
     def account(self, comparison: Comparison) -> UndoPlan:
         session, window = self._session, comparison.window
+        # After an anti-join the planner expects one row, and would loop over a whole table for each real one.
+        session.execute("SET LOCAL enable_nestloop = off")
         tables, attribution = self._captured(comparison) or (comparison.compare(), "window")
         session.execute(f"DROP TABLE {log}" for log in self.logs(window))
         files = self._files(map(int, window.files))

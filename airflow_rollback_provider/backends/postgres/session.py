@@ -12,7 +12,7 @@ from psycopg.pq import TransactionStatus
 from psycopg.rows import tuple_row
 
 from airflow_rollback_provider.backends.base import Finding
-from airflow_rollback_provider.backends.postgres import store, stragglers
+from airflow_rollback_provider.backends.postgres import store
 from airflow_rollback_provider.backends.postgres.capture.triggers import TAG
 from airflow_rollback_provider.backends.postgres.catalog import Catalog, members_of
 from airflow_rollback_provider.backends.postgres.errors import catalog_written, translate, unreachable
@@ -25,7 +25,6 @@ from airflow_rollback_provider.backends.rows.spelling import all_of, commas
 from airflow_rollback_provider.core.changes import Limits
 from airflow_rollback_provider.core.errors import Code, RollbackError
 from airflow_rollback_provider.core.names import quote
-from airflow_rollback_provider.core.outside import Window
 from airflow_rollback_provider.core.ports import Progress, Source
 from airflow_rollback_provider.core.tables import Column, Table
 
@@ -149,9 +148,6 @@ class PostgresSession(Session):
 
     def holding(self, slices: Sequence[tuple[Table, str | None]]) -> AbstractContextManager[None]:
         return store.holding(self, slices)
-
-    def outlast(self, window: Window) -> None:
-        stragglers.outlast(self, window)
 
     def table(self, name: str) -> Table:
         return self.catalog.by_name(name)

@@ -58,6 +58,7 @@ def make_copy(session: Session, scope: Scope, name: str) -> TablePlan:
         copies[rest_name(plan)] = f"SELECT k, h FROM {hashed(session, table, plan, None)} x WHERE NOT inside"
     for copy, select in copies.items():
         session.execute(f"CREATE TABLE {spell.saved(copy)} AS {select}")
+        session.execute(spell.analyze(spell.saved(copy), ["k"]))
         session.make_private(spell.saved(copy))
     return plan
 
