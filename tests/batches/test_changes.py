@@ -198,3 +198,12 @@ def test_batches_share_a_table_of_saved_rows_until_the_columns_change(six, db):
     assert len(db.store_tables() - {"marker", "target", "reservation"}) == 2
     six.undo(saga_id)
     assert amounts(db) == AMOUNTS
+
+
+@pytest.mark.slow
+@on_postgres
+def test_a_condition_that_fails_on_rows_which_the_statement_never_tests_is_no_hint(six, db):
+    db.execute("UPDATE t SET note = '1' WHERE id = 5")
+    guarded = "CASE WHEN random() < 2 THEN id = 5 END AND CAST(note || '' || '' || '' || '' AS INTEGER) = 1"
+    six.commit(f"UPDATE t SET amt = 0 WHERE {guarded}", batch=Batch("id", 3))
+    assert amounts(db) == [10, 20, 0, 60, 70, 80]

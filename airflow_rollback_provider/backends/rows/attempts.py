@@ -37,5 +37,5 @@ def persist(session: Session, work: Callable[[bool], T], widen: Callable[[Beyond
                     "Each try wrote to other tables than the last, so the writes could not be recorded.",
                     "List the tables in writes=.",
                 ) from None
-            session.progress(f"Running again, watching all of {', '.join(beyond.labels)}")
+            session.progress(f"Running again, watching all of {', '.join(beyond.labels) or 'the batch'}")
             widen(beyond)

@@ -86,6 +86,14 @@ class BatchChange(Change):
         scope.where, scope.replaced, scope.within = both(where, within()), both(replaced, within()), within()
         try:
             found = super()._run(backfill, [sql.Statement(text, "write") for text in texts])
+        except Beyond:
+            if scope.where is not None:
+                raise
+            # Reading the hinted rows failed. Without its hint a batch has its range, and need not watch the rest.
+            if where is not None:
+                raise Beyond([]) from None
+            message = f"The batch's rows of {scope.table.label} could not be read."
+            raise RollbackError(Code.STATEMENT_FAILED, message, "See the server's log, and try again.") from None
         finally:
             # The bounds must reach no plan and no message. A hint that has failed stays dropped.
             scope.where, scope.replaced, scope.within = scope.where and where, replaced, None
