@@ -107,7 +107,11 @@ class Opening:
 
 @dataclass(frozen=True)
 class Closing:
-    """`result` is what the user's own function returned, if that is plain data."""
+    """`result` is what the user's own function returned, if that is plain data.
+
+    `skips` is the front's record of what the step had skipped, so that it can do so again.
+    """
 
     ending: str
     result: Any = None
+    skips: Any = None

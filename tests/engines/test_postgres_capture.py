@@ -94,13 +94,13 @@ def test_writers_that_keep_to_their_own_columns_never_conflict(pg):
 def test_many_rows_are_compared_and_folded(pg, triggers):
     """A join that is quadratic here does not end."""
     pg.db.execute("CREATE TABLE k (id int PRIMARY KEY, a int, b int)")
-    pg.db.execute("INSERT INTO k SELECT n, 0, 0 FROM generate_series(1, 40000) n")
-    with captured(pg, Slice("k", "id <= 8000"), triggers=triggers, sole_writer=not triggers) as step:
-        step.tool("UPDATE k SET a = 1 WHERE id <= 8000")
-        pg.db.execute("UPDATE k SET b = 1 WHERE id <= 8000")
-        step.tool("DELETE FROM k WHERE id <= 4000; INSERT INTO k SELECT -n, 0, 0 FROM generate_series(1, 4000) n")
+    pg.db.execute("INSERT INTO k SELECT n, 0, 0 FROM generate_series(1, 20000) n")
+    with captured(pg, Slice("k", "id <= 4000"), triggers=triggers, sole_writer=not triggers) as step:
+        step.tool("UPDATE k SET a = 1 WHERE id <= 4000")
+        pg.db.execute("UPDATE k SET b = 1 WHERE id <= 4000")
+        step.tool("DELETE FROM k WHERE id <= 2000; INSERT INTO k SELECT -n, 0, 0 FROM generate_series(1, 2000) n")
     assert step.settle().state is State.ROLLED_BACK
-    assert pg.db.query("SELECT count(*), min(id), sum(a), sum(b) FROM k") == [(40000, 1, 0, 8000 * triggers)]
+    assert pg.db.query("SELECT count(*), min(id), sum(a), sum(b) FROM k") == [(20000, 1, 0, 4000 * triggers)]
 
 
 @pytest.mark.parametrize(

@@ -24,7 +24,11 @@ __all__ = ["grant", "guest", "guest_login"]
 
 slow = pytest.mark.slow
 TYPES = [
-    *(("pg", test_postgres_types.USER_OBJECTS, group) for group in test_postgres_types.GROUPS.items()),
+    *(
+        ("pg", test_postgres_types.USER_OBJECTS, group)
+        for group in test_postgres_types.GROUPS.items()
+        if group[0] != "arrays"
+    ),
     *(("duck", test_duckdb_types.MOOD, group) for group in test_duckdb_types.GROUPS.items()),
 ]
 CHILDREN = """

@@ -153,7 +153,10 @@ class PostgresTracker(Tracker):
             tuple(delta.changes()),
             notes=tuple(self._notes(undoing, sequences)),
             remains=[
-                f"{old.address(item)} was stale, and comes back refreshed" for item in views if self._stale.get(item.id)
+                f"{old.address(item)} was stale, and comes back refreshed from the rows as they were at this step's "
+                "undo; refresh it again if an earlier step wrote them"
+                for item in views
+                if self._stale.get(item.id)
             ],
             dependents=delta.blast_radius(tables & old.items.keys()),
             objects={
