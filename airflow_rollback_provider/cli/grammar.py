@@ -207,6 +207,9 @@ def _run(parser: Parser) -> None:
         help="text for the placeholder :NAME in the SQL and in --where; may be repeated",
     )
     add("--max-rows", type=values.count, metavar="N", help="refuse a change of more rows than this")
+    add("--batch-by", metavar="COLUMN", help="commit the change one range of this column at a time")
+    add("--batch-size", type=values.positive, metavar="N", help="rows in each range")
+    add("--batch-pause", type=values.amount, metavar="SECONDS", help="the rest between ranges")
     add("--dry-run", action="store_true", help="run the change and its checks, and keep nothing")
 
 

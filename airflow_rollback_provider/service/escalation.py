@@ -8,7 +8,6 @@ from dataclasses import dataclass, field
 
 from airflow_rollback_provider import sql
 from airflow_rollback_provider.core.errors import Code, Problem
-from airflow_rollback_provider.core.folding import folded
 from airflow_rollback_provider.core.saga import Saga, State
 from airflow_rollback_provider.service import narration
 from airflow_rollback_provider.service.dispatch import triggered_by
@@ -85,15 +84,15 @@ def compose(saga: Saga, scripts: Mapping[str, str], ledger: str | None, hide: Ca
     def command(verb: str, *options: str) -> str:
         return words.command(verb, saga.id, *options)
 
-    top, whole = headline(saga), folded(saga)
+    top = headline(saga)
     undoable = bool(saga.live or saga.in_doubt) and not saga.pruned
-    lines = [top, *map(clean, [*_capped(list(narration.writes(whole))), *_facts(saga)])]
+    lines = [top, *map(clean, [*_capped(list(narration.writes(saga))), *_facts(saga)])]
     lines += section("Schema changes", narration.schema_changes(saga))
     lines += section("Why only a person may undo it", saga.objections)
     lines += section("What remains" if saga.state.undone else "What an undo cannot take back", _lasting(saga))
     lines += section("Not confirmed", (text for text in saga.remains if text not in _lasting(saga)))
     lines += section("Failing checks", failing_checks(saga))
-    lines += section("Action log", narration.actions(whole))
+    lines += section("Action log", narration.actions(saga))
     if undoable:
         lines += ["", _UNDO_WINDOW if windows_of(saga) else _UNDO, f"  {command('undo')}"]
         lines += _advice(saga, list(scripts), command)

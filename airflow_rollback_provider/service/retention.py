@@ -7,11 +7,13 @@ from datetime import datetime, timedelta
 
 from airflow_rollback_provider.core.errors import RollbackError
 from airflow_rollback_provider.core.events import Action
-from airflow_rollback_provider.core.saga import Saga
+from airflow_rollback_provider.core.saga import Saga, StepState
 from airflow_rollback_provider.service.journal import Journal
 from airflow_rollback_provider.service.recovery import catch_up
 from airflow_rollback_provider.service.results import PruneResult
 from airflow_rollback_provider.service.targets import Targets
+
+PLANS_AT_ONCE = 100
 
 
 def prune(
@@ -44,13 +46,17 @@ def prune(
 
 
 def _discard(journal: Journal, targets: Targets, saga: Saga) -> None:
-    rows = 0
+    by_target: dict[str, list[StepState]] = {}
     for step in saga.applied:
-        if step.target is None:
-            continue
-        plans = [plan for plan in (step.plan, *(outcome.redo for _, outcome in step.undos)) if plan]
-        with targets.reopen(step) as backend:
-            backend.discard(plans)
+        if step.target:
+            by_target.setdefault(step.target.id, []).append(step)
+    rows = 0
+    for steps in by_target.values():
+        plans = [plan for step in steps for plan in (step.plan, *(outcome.redo for _, outcome in step.undos)) if plan]
+        # Postgres locks each table that a transaction drops, and a batched step has thousands.
+        with targets.reopen(steps[0]) as backend:
+            for start in range(0, len(plans), PLANS_AT_ONCE):
+                backend.discard(plans[start : start + PLANS_AT_ONCE])
         rows += sum(plan.rows for plan in plans)
     journal.record(
         saga,

@@ -164,3 +164,15 @@ def test_a_slow_statement_is_stopped(cli, pg):
     began = time.monotonic()
     ran = cli("run", "--db", pg.url, "--sql", sql, "--statement-timeout", "0.5")
     assert (ran.status, time.monotonic() - began < 15, pg.orders()) == (2, True, ORIGINAL)
+
+
+def test_a_change_in_batches_commits_each_apart_and_is_pruned_whole(cli, db):
+    lone = cli("run", "--db", db.url, "--sql", DOUBLE, "--batch-size", "1")
+    ddl = cli("run", "--db", db.url, "--sql", "ALTER TABLE orders DROP note", "--batch-by", "id", "--batch-size", "1")
+    assert (lone.status, lone.code, ddl.status, db.orders()) == (2, "RB101", 2, ORIGINAL)
+    saga_id = cli.change(db, DOUBLE, "--batch-by", "id", "--batch-size", "1")
+    commits = [each for each in cli("audit", saga_id, "--json").json["receipts"] if each["action"] == "step.applied"]
+    assert (db.orders(), len(commits) > 2, len(cli("show", saga_id, "--json").json["steps"])) == (DOUBLED, True, 1)
+    saved = "SELECT table_name FROM duckdb_tables() WHERE schema_name = '_rollback' AND table_name ~ '.*[0-9].*'"
+    assert db.sql(saved)
+    assert (cli("prune", "--older-than", "0").status, db.sql(saved)) == (0, [])

@@ -101,6 +101,7 @@ def test_the_command_believes_that_a_run_is_gone_only_of_its_own_airflow(dags, w
     assert world.warehouse.amounts() == ORIGINAL | {2: 21}
 
 
+@pytest.mark.slow
 def test_the_undo_dag_previews_fails_on_a_conflict_and_records_who_decided(shipped, world, warehouse, capfd):
     saga_id = world.commit(1, 1, 2)
     assert decide(shipped, saga_id, dry_run=True).state == "success"
@@ -165,6 +166,7 @@ def test_the_owner_is_told_when_settle_finds_another_ledger(dags, warehouse, pag
     assert page.subject.startswith("BAD DATA MAY BE LIVE") and f"began saga {saga.id}" in page.text
 
 
+@pytest.mark.slow
 def test_a_failed_run_that_began_no_saga_pages_nobody(dags, pager):
     dag = dags.write('with SagaTaskGroup("s", owner="dana"): add("a", 1)')
     EscalateWithUndo()({"dag": dag, "run_id": "r1", "reason": "task_failure"})

@@ -8,14 +8,14 @@ from datetime import UTC, datetime
 import pytest
 
 from airflow_rollback_provider.service.selection import Selection
-from tests.airflow_front.warehouse import ORIGINAL, both_engines
+from tests.airflow_front.warehouse import ORIGINAL
 
 
 def ids(ran) -> list[str]:
     return [saga["saga_id"] for saga in ran.json["sagas"]]
 
 
-@both_engines
+@pytest.mark.parametrize("warehouse", ["duckdb", pytest.param("postgres", marks=pytest.mark.slow)], indirect=True)
 def test_a_range_is_undone_last_write_first_after_a_true_preview(world, cli):
     before, late = world.commit(1, 5), world.begin(2)
     early = world.commit(3, 1, 2)
@@ -99,9 +99,9 @@ def test_ack_and_keep_touch_only_the_sagas_that_wait(world, cli):
     ],
 )
 def test_a_selection_that_is_not_clear_changes_nothing(world, cli, words, code):
-    saga_id = world.commit(1)
+    saga_id = world.client.commit(world.begin(1)).id
     ran = cli("undo", *words.split(), "--yes")
-    assert (ran.status, ran.code, world.state(saga_id)) == (2, code, "committed")
+    assert (ran.status, ran.code, world.actions(saga_id)[-1]) == (2, code, "saga.settled")
 
 
 @pytest.mark.slow

@@ -103,6 +103,7 @@ def test_one_sagas_trouble_does_not_stop_the_rest(world, pager, tmp_path):
     assert world.warehouse.amounts() == ORIGINAL | {2: 21, 3: 31}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("warehouse", ["postgres"], indirect=True)
 def test_racing_sweeps_undo_and_page_once(world, pager):
     sagas = [world.abandon(1), world.abandon(2), world.hold(3)]

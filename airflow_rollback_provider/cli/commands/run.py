@@ -9,7 +9,7 @@ from airflow_rollback_provider.checks import Expectations
 from airflow_rollback_provider.cli import advice, records, statuses, views
 from airflow_rollback_provider.cli.call import Call, Reply
 from airflow_rollback_provider.cli.migrations import has_ddl, migration_of
-from airflow_rollback_provider.core.changes import Parameters, Slice, Target
+from airflow_rollback_provider.core.changes import Batch, Parameters, Slice, Target
 from airflow_rollback_provider.core.errors import RollbackError
 from airflow_rollback_provider.core.saga import State
 from airflow_rollback_provider.service.results import Result
@@ -75,7 +75,17 @@ def _request(call: Call) -> dict[str, Any]:
         "max_rows": args.max_rows,
         "lock_timeout": args.lock_timeout,
         "statement_timeout": args.statement_timeout,
+        "batch": _batch(call),
     }
+
+
+def _batch(call: Call) -> Batch | None:
+    args = call.args
+    if args.batch_by and args.batch_size:
+        return Batch(args.batch_by, args.batch_size, args.batch_pause or 0)
+    if args.batch_by or args.batch_size or args.batch_pause is not None:
+        raise call.misuse("A batch needs both --batch-by and --batch-size.")
+    return None
 
 
 def _change(call: Call, parameters: Parameters) -> dict[str, Any]:
