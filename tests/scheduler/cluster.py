@@ -18,7 +18,7 @@ import psutil
 import psycopg
 
 from tests.airflow_front.inboxes import HOST
-from tests.scheduler.waiting import eventually
+from tests.scheduler.waiting import eventually, signs_of_life
 from tests.support import PostgresServer, free_port
 
 ROOT = Path(__file__).parents[2]
@@ -28,13 +28,13 @@ SETTINGS = {
         "dags_are_paused_at_creation": False,
         "hostname_callable": "socket.gethostname",
         "dagbag_import_timeout": 120,
-        "parallelism": 24,
+        "parallelism": 36,  # more than can wait at gates at once
         "simple_auth_manager_users": ",".join(f"{user}:admin" for user in USERS),
     },
     "scheduler": {
         "max_dagruns_per_loop_to_schedule": 50,
         "scheduler_idle_sleep_time": 0.3,
-        "task_instance_heartbeat_timeout": 45,
+        "task_instance_heartbeat_timeout": 60,
         "task_instance_heartbeat_timeout_detection_interval": 2,
         "use_job_schedule": False,
     },
@@ -48,7 +48,7 @@ SETTINGS = {
         "stale_bundle_cleanup_interval": 0,
         "stale_dag_threshold": 3600,
     },
-    "workers": {"execution_api_timeout": 60, "min_heartbeat_interval": 4},
+    "workers": {"execution_api_timeout": 60, "min_heartbeat_interval": 8},
     "celery": {"operation_timeout": 60, "sync_parallelism": 1},
     "logging": {"colored_console_log": False},
 }
@@ -98,6 +98,7 @@ def running(environment: dict[str, str], *command: str, preload: bool = True) ->
             stdin=subprocess.DEVNULL,
             stdout=output,
             stderr=output,
+            start_new_session=True,
         )
     service = Service(process, log)
     try:
@@ -123,6 +124,9 @@ class Cluster:
         """Airflow's own tables. Waiting on the API would take the processor from the tasks."""
         self.require_alive()
         return self.metadata.execute(sql, parameters).fetchall()
+
+    def logged(self, service: str) -> str:
+        return (self.home / f"{service}.log").read_text()
 
     def require_alive(self) -> None:
         for service in self.services:
@@ -157,6 +161,8 @@ def running_cluster(home: Path, postgres: PostgresServer, broker: str | None) ->
         with running(environment, "db", "migrate", preload=False) as migration:
             assert migration.process.wait() == 0, migration.log.read_text()
         cluster = Cluster(home, environment, stack.enter_context(psycopg.connect(database, autocommit=True)))
+        signs_of_life.append(lambda: cluster.peek("SELECT max(end_date) FROM task_instance"))
+        stack.callback(signs_of_life.clear)
         cluster.services += [
             stack.enter_context(service)
             for service in [
@@ -170,5 +176,5 @@ def running_cluster(home: Path, postgres: PostgresServer, broker: str | None) ->
         options = {"trust_env": False, "timeout": 120, "headers": {"Connection": "close"}}
         for user in USERS:
             client = stack.enter_context(httpx.Client(base_url=own["api"]["base_url"], **options))
-            eventually(lambda client=client, user=user: cluster.log_in(client, user, password), "the API server")
+            eventually(lambda client=client, user=user: cluster.log_in(client, user, password), "the API server", 600)
         yield cluster

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import inspect
 import os
+import signal
 from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack
@@ -69,6 +70,8 @@ def stage(request, tmp_path_factory, postgres_server) -> Iterator[Stage]:
     home = tmp_path_factory.mktemp("cluster") / "home"
     home.mkdir()
     with ExitStack() as stack:
+        # The services have sessions of their own, so `timeout` would leave them running.
+        stack.callback(signal.signal, signal.SIGTERM, signal.signal(signal.SIGTERM, signal.default_int_handler))
         try:
             broker = stack.enter_context(running_redis(home)) if any(map(needs_celery, items)) else None
         except NotInstalledError as error:

@@ -49,6 +49,12 @@ class Run:
         reached = "SELECT FROM task_instance WHERE (dag_id, run_id, task_id, state) = (%s, %s, %s, %s)"
         eventually(lambda: self.cluster.peek(reached, self.dag_id, self.run_id, task_id, state), f"{task_id} {state}")
 
+    def defers(self, task_id: str) -> None:
+        """Airflow fails a task that resumes before the scheduler has heard the executor's report of its first part."""
+        self.reaches(task_id, "deferred")
+        report = f"state success for task instance TaskInstanceKey(dag_id='{self.dag_id}', task_id='{task_id}'"
+        eventually(lambda: report in self.cluster.logged("scheduler"), f"the executor's report of {task_id}")
+
     def clear(self, task_id: str, *, downstream: bool = True) -> None:
         body = {"dag_run_id": self.run_id, "task_ids": [task_id], "include_downstream": downstream}
         self.cluster.api(

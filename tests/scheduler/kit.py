@@ -81,7 +81,7 @@ def gate(name: str):
 
     def wait(*_):
         mark(f"{name}.reached").touch()
-        eventually(mark(f"{name}.open").exists, f"the gate {name}")
+        eventually(mark(f"{name}.open").exists, f"the gate {name}", seconds=3600)
 
     return wait
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import gc
+import os
 import pkgutil
 import sys
 from importlib import import_module
@@ -37,4 +38,5 @@ if __name__ == "__main__":
     from airflow.__main__ import main
 
     preload(expectations=sys.argv[1] == "scheduler")
+    os.nice(10)  # or on a slow machine the tasks starve the API server, and their heartbeats pile up
     main()

@@ -22,7 +22,7 @@ from tests.airflow_front.inboxes import Mail, running_mailbox
 from tests.airflow_front.warehouse import DAY, Warehouse, stocked
 from tests.scheduler.cluster import Cluster, variables
 from tests.scheduler.dag_runs import Run
-from tests.scheduler.waiting import PATIENCE, eventually
+from tests.scheduler.waiting import eventually
 from tests.support import PostgresServer
 
 # A sequence, since a running query sees it change.
@@ -126,7 +126,7 @@ class Scene:
 
     def command(self, *words: str) -> str:
         process = self.spawn(*words)
-        output, errors = process.communicate(timeout=PATIENCE)
+        output, errors = process.communicate(timeout=900)
         assert process.returncode == 0, output + errors
         return output
 

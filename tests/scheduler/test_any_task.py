@@ -85,7 +85,7 @@ def test_each_index_of_a_protected_mapped_task_is_undone(scene):
 
 def test_a_protected_deferrable_task_is_one_step_across_its_wait(scene):
     run = scene.start(DEFERRING)
-    run.reaches("s.tool", "deferred")
+    run.defers("s.tool")
     assert scene.amounts() == ORIGINAL | {1: 11}
     scene.open("trigger")
     assert (run.ends(), scene.states, scene.amounts()) == ("success", ["committed"], ORIGINAL | {1: 11, 2: 21})
@@ -95,7 +95,7 @@ def test_a_protected_deferrable_task_is_one_step_across_its_wait(scene):
 
 def test_a_task_cut_off_while_deferred_is_held_since_its_job_may_go_on(scene):
     run = scene.start(DEFERRING)
-    run.reaches("s.tool", "deferred")
+    run.defers("s.tool")
     run.mark("failed")
     assert (run.ends(), scene.states, scene.amounts(), scene.told) == ("failed", ["held"], ORIGINAL | {1: 11}, [LIVE])
     assert "may still be writing" in scene.mails[0].text
