@@ -28,7 +28,7 @@ from airflow_rollback_provider.ledger.presence import Lock
 from airflow_rollback_provider.ledger.store import Store
 
 _LEAVES_NOTHING = re.compile(r"\s*(SELECT|WITH|SET|RESET|SHOW|BEGIN|ROLLBACK|DESCRIBE)\b", re.IGNORECASE)
-_MADE_UP = re.compile(r"\w*[0-9a-f]{8}[\w-]*|\d+")
+_MADE_UP = re.compile(r"[\w-]*(_rb_|\d|[a-f]{8})[\w-]*")
 
 
 class Harm(StrEnum):

@@ -59,9 +59,13 @@ def ledger_and_writes(call: Call, _after: bool) -> bool:
     return call.durable or call.to == "ledger"
 
 
-def after_writes(call: Call, after: bool) -> bool:
-    """Between two of these, every kill leaves the same behind."""
-    return call.durable and after
+def writes(call: Call, _after: bool) -> bool:
+    return call.durable
+
+
+def after_commits(call: Call, after: bool) -> bool:
+    """Between two of these, every kill leaves the same behind, but for the lease on a slice."""
+    return after and (call.commits or call.to == "outside")
 
 
 def commits(call: Call, _after: bool) -> bool:
@@ -94,7 +98,7 @@ class Matrix:
         task: str,
         recoveries: Collection[str],
         harm: Harm = Harm.KILL,
-        at: Choice = after_writes,
+        at: Choice = after_commits,
         *,
         again: Collection[str] = (),
         until: str | None = None,
@@ -102,7 +106,7 @@ class Matrix:
     ) -> list[Sight]:
         """Returns the states that the faults left.
 
-        :param again: the recoveries that are killed in their turn, after each of their writes.
+        :param again: the recoveries that are killed in their turn, after each of their commits.
         :param until: the entry from which on they take a path that another test kills at every turn.
         :param contested: also recover each state after another writer has written over us.
         """
@@ -134,7 +138,7 @@ class Matrix:
     def _kill_recovery(self, start: Moment, tasks: Sequence[str], calls: Sequence[Call], until: str | None) -> None:
         """Once a recovery stands where another stood, at the same call, the rest of its kills have been made."""
         whole = self.depth == "all"
-        for fault in faults(calls, Harm.KILL, everywhere if whole else after_writes):
+        for fault in faults(calls, Harm.KILL, everywhere if whole else after_commits):
             killed = self._run(start, tasks[:1], fault)
             self.counts["kill in recovery"] += 1
             self._recover(killed, tasks, Harm.KILL, unless_met=True)

@@ -132,7 +132,7 @@ def write_beside(connection: Any, sight: Sight) -> Theirs:
     theirs = sight.theirs
     number, notes, added = theirs.rounds + 1, dict(theirs.notes), set(theirs.added)
     for part in sight.parts:
-        if not part.is_table or (part.sole_writer and any(step.open for step in sight.tries(part))):
+        if not _may_write(part, sight):
             continue
         ids, saga = [100 + number], sight.saga
         if part.replaces and sight.effect(part) == PRESENT:
@@ -148,9 +148,14 @@ def write_beside(connection: Any, sight: Sight) -> Theirs:
 
 def contestable(sight: Sight) -> Part | None:
     """The last step whose rows are in place, which is the one that the crash may have left in doubt."""
-    placed = [part for part in sight.parts if part.is_table and sight.effect(part) == PRESENT]
-    closed = [part for part in placed if not (part.sole_writer and any(step.open for step in sight.tries(part)))]
-    return closed[-1] if closed else None
+    placed = [part for part in sight.parts if _may_write(part, sight) and sight.effect(part) == PRESENT]
+    return placed[-1] if placed else None
+
+
+def _may_write(part: Part, sight: Sight) -> bool:
+    """An open window takes their writes for its own. So do capture triggers, until they have seen a tagged one."""
+    is_open = any(step.open for step in sight.tries(part))
+    return part.is_table and not (is_open and (part.sole_writer or sight.effect(part) == ABSENT))
 
 
 def contest(connection: Any, part: Part, theirs: Theirs) -> Theirs:

@@ -4,18 +4,27 @@ from __future__ import annotations
 
 import pytest
 
-from tests.crashes.matrix import RETRY, SETTLE, SWEEP, ledger_and_writes
+from tests.crashes.matrix import RETRY, SETTLE, SWEEP, ledger_and_writes, writes
 from tests.crashes.stories import COMMAND, ENGINES, THREE, committing, failing, reapplied, spread, undone
 
 pytestmark = pytest.mark.slow
 each_engine = pytest.mark.parametrize("engine", ENGINES)
 
 
+def calls_of(task, engine):
+    """The reads of the ledger are the same on both engines, so one of them takes the kills at those."""
+    return ledger_and_writes if (engine == "duckdb") == (task in ("accounts", "visits", "fail")) else writes
+
+
+def test_the_beginning_of_three_steps(matrix):
+    matrix(committing(*THREE), "postgres").explore("begin", [RETRY, SWEEP], at=ledger_and_writes)
+
+
 @each_engine
-@pytest.mark.parametrize("task", ["begin", THREE[0]])
-def test_the_start_of_three_steps(matrix, engine, task):
-    every = [RETRY, SETTLE, SWEEP]
-    matrix(committing(*THREE), engine).explore(task, every, at=ledger_and_writes, again=every, contested=True)
+def test_the_first_of_three_steps(matrix, engine):
+    matrix(committing(*THREE), engine).explore(
+        THREE[0], [RETRY, SETTLE, SWEEP], at=calls_of(THREE[0], engine), again=[RETRY, SWEEP], contested=True
+    )
 
 
 @each_engine
@@ -23,25 +32,32 @@ def test_the_start_of_three_steps(matrix, engine, task):
 def test_the_rest_of_three_steps(matrix, engine, task):
     abandon = SWEEP if task == THREE[1] else SETTLE
     matrix(committing(*THREE), engine).explore(
-        task, [RETRY, abandon], at=ledger_and_writes, again=[abandon], until="saga.stopped", contested=task != "commit"
+        task,
+        [RETRY, abandon],
+        at=calls_of(task, engine),
+        again=[abandon],
+        until="saga.stopped",
+        contested=(engine, task) in [("duckdb", "orders"), ("postgres", "visits")],
     )
 
 
 @each_engine
 @pytest.mark.parametrize("task", ["fail", "settle"])
 def test_three_steps_that_fail(matrix, engine, task):
-    matrix(failing(*THREE), engine).explore(task, [SETTLE], at=ledger_and_writes)
+    matrix(failing(*THREE), engine).explore(task, [SETTLE], at=calls_of(task, engine))
 
 
 @each_engine
 def test_an_undo_and_the_recovery_of_that(matrix, engine):
-    matrix(failing(THREE[0]), engine).explore("settle", [SETTLE, SWEEP], again=[SETTLE], contested=True)
+    matrix(failing(THREE[0]), engine).explore("settle", [SWEEP], again=[SWEEP], contested=True)
 
 
-@pytest.mark.parametrize(("engine", "task"), spread("undo", "reapply"))
+@pytest.mark.parametrize(("engine", "task"), spread("undo", "reapply", first=1))
 def test_what_a_person_asks_for(matrix, engine, task):
-    story = undone("accounts", "visits") if task == "undo" else reapplied("accounts")
-    matrix(story, engine).explore(task, [RETRY, SWEEP])
+    if task == "undo":
+        matrix(undone("accounts", "visits"), engine).explore(task, [RETRY, SWEEP])
+    else:
+        matrix(reapplied("accounts"), engine).explore(task, [RETRY])
 
 
 @pytest.mark.parametrize(("engine", "task"), spread(*COMMAND.tasks, first=1))

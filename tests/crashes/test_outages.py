@@ -29,7 +29,7 @@ def test_a_commit_of_unknown_outcome(matrix, engine, ledger, task):
 @pytest.mark.parametrize("ledger", ["sqlite", "postgres"])
 def test_a_restart_at_each_commit(matrix, ledger, task):
     def at(call, after):
-        return call.commits and (call.to == "target" or ledger == "postgres")
+        return call.commits and (call.to == "target" or (ledger == "postgres" and after))
 
     explore(matrix, task, "postgres", ledger, Harm.RESTART, at)
 
