@@ -20,6 +20,7 @@ from airflow_rollback_provider.operators.casting import cast, protection
 from airflow_rollback_provider.operators.membership import (
     bad_dag,
     enclosing_saga,
+    is_a,
     is_check,
     is_read_only,
     is_step,
@@ -233,6 +234,8 @@ class SagaTaskGroup(TaskGroup):
                     "saga.read_only(task) if it writes nothing, or saga.irreversible(task, reason). "
                     "For a function with an undo of its own, use @saga.step.",
                 )
+        if is_a(task, {"ApprovalOperator"}) and not task.is_mapped:
+            task.ignore_downstream_trigger_rules = True  # so that a rejection skips `commit` too
         if is_step(task) and (task.is_setup or task.is_teardown):
             raise bad_dag(f"The step {task.task_id} is a setup or a teardown.", "Make it an ordinary task.")
         if moved := [outlet for outlet in task.outlets if not isinstance(outlet, AssetAlias)]:

@@ -7,7 +7,6 @@ import copy
 import functools
 import hashlib
 import inspect
-import json
 import logging
 import textwrap
 from collections.abc import Callable, Container, Mapping
@@ -18,7 +17,6 @@ from airflow_rollback_provider.core.plans import Effect
 
 log = logging.getLogger(__name__)
 
-LARGEST_VALUES = 1 << 20
 _Kind = inspect.Parameter
 _SPREAD = (_Kind.VAR_POSITIONAL, _Kind.VAR_KEYWORD)
 
@@ -69,26 +67,3 @@ def call_back(role: str, function: Callable[..., Any], effect: Effect, result: A
             f"The {role} function raised {type(error).__name__}.",
             "Read its traceback in the log, mend the cause, and undo again.",
         ) from None
-
-
-def why_unrecordable(value: Any, hide: Callable[[str], str]) -> str | None:
-    try:
-        text = json.dumps(value, allow_nan=False, ensure_ascii=False)
-    except (TypeError, ValueError, RecursionError):
-        return "is not JSON data"
-    if len(text) > LARGEST_VALUES:
-        return f"is larger than {LARGEST_VALUES:,} characters"
-    if _has_odd_keys(value):
-        return "has keys that are not text, which JSON would not give back"
-    return "holds a secret" if any(hide(each) != each for each in _texts(value)) else None
-
-
-def _has_odd_keys(value: Any) -> bool:
-    if isinstance(value, dict):
-        return any(not isinstance(key, str) or _has_odd_keys(item) for key, item in value.items())
-    return isinstance(value, list | tuple) and any(map(_has_odd_keys, value))
-
-
-def _texts(value: Any) -> list[str]:
-    items = [*value, *value.values()] if isinstance(value, dict) else value if isinstance(value, list | tuple) else ()
-    return [value] if isinstance(value, str) else [text for item in items for text in _texts(item)]

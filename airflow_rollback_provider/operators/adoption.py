@@ -53,6 +53,11 @@ def refusal_of(task: Any) -> RollbackError | None:
     return refusal
 
 
+def was_told_to_stop(task: Any) -> bool:
+    """On SIGTERM Airflow only calls `on_kill`, and the task then fails with an ordinary error."""
+    return "_saga_killed" in vars(task)
+
+
 def adopt(task: Any, role: Role, **attributes: Any) -> None:
     """`task` may also be a mapped task, or a `@task` function that has not been called."""
     wrappers = {} if role_of(task) else _wrappers(task.operator_class)
@@ -108,6 +113,10 @@ def _wrappers(base: Any) -> dict[str, Any]:
 
         performance(task, context).after(own)
 
+    def on_kill(task: Any) -> None:
+        vars(task)["_saga_killed"] = True
+        base.on_kill(task)
+
     def render(task: Any, parent: Any, template_fields: Iterable[str], context: Context, *args: Any, **kw: Any) -> None:
         if parent is task and task.saga_role.is_step:
             templates = [getattr(task, name, None) for name in template_fields]
@@ -123,6 +132,7 @@ def _wrappers(base: Any) -> dict[str, Any]:
         "execute": execute,
         "resume_execution": resume_execution,
         "post_execute": post_execute,
+        "on_kill": on_kill,
         "_do_render_template_fields": render,
         "_pre_execute_hook": _hidden("_pre_execute_hook"),
         "_post_execute_hook": _hidden("_post_execute_hook"),

@@ -40,4 +40,5 @@ def _followed(dag: Any, branch: Any, chosen: list[str]) -> set[str]:
             queue += [later for later in dag.get_task(task_id).downstream_task_ids if (task_id, later) not in added]
     own = enclosing_saga(branch)
     entered = {saga.begin.task_id for task_id in followed if (saga := enclosing_saga(dag.get_task(task_id)))}
+    entered |= {saga.begin.task_id for saga in sagas_in(dag) if saga.wiring.begin_decides}
     return followed | entered | ({own.commit.task_id} if own else set())

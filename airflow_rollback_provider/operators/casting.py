@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 from airflow.sdk import TaskGroup
 
 from airflow_rollback_provider.operators.adoption import Role, adopt, role_of
-from airflow_rollback_provider.operators.membership import bad_dag, enclosing_saga, is_step, is_stock_sql
+from airflow_rollback_provider.operators.membership import bad_dag, enclosing_saga, is_a, is_step, is_stock_sql
 from airflow_rollback_provider.operators.outside import ProtectedRole
 from airflow_rollback_provider.operators.stock_sql import StockSql
 from airflow_rollback_provider.operators.terms import StepRole, slices_of
@@ -42,13 +42,19 @@ def cast(group: Any, verb: str, given: T, role_for: Callable[[Any], Role]) -> T:
         )
     if is_step(node) and role_of(node) != StockSql():
         raise bad_dag(f"{verb} was given {_name(node)}, which is a step already.", "Give it one role.")
-    adopt(node, role_for(node))
+    role = role_for(node)
+    if not role.is_step and group.wiring.has_undo(_name(node)):
+        raise bad_dag(f"{verb} was given {_name(node)} after it had become a step.", "Call it inside the `with` block.")
+    adopt(node, role)
     return given
 
 
 def protection(task: Any, terms: StepRole, sole_writer: bool, triggers: bool) -> Role:
     name = _name(task)
-    own_conn_id = getattr(task, "partial_kwargs", getattr(task, "__dict__", {})).get("conn_id")
+    arguments = getattr(task, "partial_kwargs", getattr(task, "__dict__", {}))
+    own_conn_id = arguments.get("conn_id")
+    if is_a(task, {"TriggerDagRunOperator"}) and not arguments.get("wait_for_completion"):
+        raise bad_dag(f"{name} would end before the run that it starts has written.", "Set wait_for_completion=True.")
     writes = slices_of(name, terms.writes)
     if is_stock_sql(task) and not triggers and (terms.conn_id is None or own_conn_id in {None, terms.conn_id}):
         return StockSql(**vars(terms))

@@ -8,13 +8,17 @@ from typing import TypeVar
 from airflow.exceptions import AirflowException  # type: ignore[attr-defined]
 
 try:
-    from airflow.sdk.exceptions import AirflowFailException, AirflowSkipException
+    from airflow.sdk.exceptions import AirflowFailException, AirflowSkipException, DownstreamTasksSkipped
 except ImportError:  # before Airflow 3.2
-    from airflow.exceptions import AirflowFailException, AirflowSkipException  # type: ignore[no-redef]
+    from airflow.exceptions import (  # type: ignore[no-redef]
+        AirflowFailException,
+        AirflowSkipException,
+        DownstreamTasksSkipped,
+    )
 
 from airflow_rollback_provider.core.errors import RollbackError
 
-__all__ = ["AirflowFailException", "AirflowSkipException", "as_task"]
+__all__ = ["AirflowFailException", "AirflowSkipException", "DownstreamTasksSkipped", "as_task"]
 
 T = TypeVar("T")
 

@@ -13,17 +13,16 @@ from airflow_rollback_provider.core.errors import Code, RollbackError
 from airflow_rollback_provider.core.saga import Saga, SagaSpec, State
 from airflow_rollback_provider.hooks import dialect_of
 from airflow_rollback_provider.operators.adoption import role_of
+from airflow_rollback_provider.operators.entrances import is_entered
 from airflow_rollback_provider.operators.failures import AirflowFailException, AirflowSkipException, as_task
-from airflow_rollback_provider.operators.membership import is_step, saga_of
+from airflow_rollback_provider.operators.membership import is_gate, is_step, saga_of
 from airflow_rollback_provider.operators.rendering import Renderer
-from airflow_rollback_provider.operators.saga_run import CLEAR_ALL, SagaRun, passes_over, report, task_id_of
+from airflow_rollback_provider.operators.saga_run import CLEAR_ALL, FINISHED, SagaRun, passes_over, report, task_id_of
 
 if TYPE_CHECKING:
     from airflow.sdk import Context
 
     from airflow_rollback_provider.service.escalation_delivery import Route
-
-_FINISHED = ("success", "failed", "skipped", "upstream_failed")
 
 
 class _SagaTask(BaseOperator):
@@ -44,6 +43,8 @@ class BeginOperator(_SagaTask):
         saga_of(self).wire()
 
     def perform(self, run: SagaRun, context: Context) -> str:
+        if run.group.wiring.begin_decides and not self._is_entered(run):
+            raise AirflowSkipException("What precedes the saga's first tasks was skipped.")
         if committed := self._committed(run):
             self.log.info("Saga %s is %s already.", committed.id, committed.state)
             return committed.id
@@ -62,13 +63,21 @@ class BeginOperator(_SagaTask):
                 raise
         return saga.id
 
+    def _is_entered(self, run: SagaRun) -> bool:
+        states: dict[str, list[str | None]] = {}
+        for name, state in run.states_of(self.upstream_list).items():
+            states.setdefault(task_id_of(name), []).append(state)
+        return is_entered(run.group.wiring.entrances, states)
+
     def _committed(self, run: SagaRun) -> Saga | None:
         """Clearing any task of the group clears this one too. That alone must not begin a saga that cannot end well."""
         last, group = run.latest(), run.group
-        commit_stays = run.states.get(group.commit.task_id) in _FINISHED
+        commit_stays = not run.to_come(group.commit)
         steps = {task.task_id for task in group.members if is_step(task)}
-        steps_stay = all(state in _FINISHED for name, state in run.states.items() if task_id_of(name) in steps)
+        steps_stay = all(state in FINISHED for name, state in run.states.items() if task_id_of(name) in steps)
         if last and last.accepted and last.released:
+            return last
+        if last and last.state is State.KEPT and not run.to_come(group.approve):
             return last
         if last and last.state is State.COMMITTED and (commit_stays or steps_stay):
             return last
@@ -142,15 +151,15 @@ class CommitOperator(_SagaTask):
     """Runs the group's checks, and commits if the ledger shows every step as passed. It carries the steps' outlets."""
 
     def perform(self, run: SagaRun, context: Context) -> str:
-        saga, group = run.saga(), run.group
+        saga, group = run.resumed(), run.group
         if passes_over(saga):
             self.log.warning("Saga %s is %s, so what follows it goes on.", saga.id, saga.state)
             self.outlets = self.outlets if saga.state is State.KEPT else []
             return saga.id
         try:
+            run.require_in_place(task.task_id for task in group.members)
             if cause := run.cause():
                 raise RollbackError(Code(cause.code), cause.message, cause.fix)
-            run.require_in_place(task.task_id for task in group.members)
             run.client.commit(saga.id, *run.group_checks(Renderer(self, context)))
         except RollbackError as error:
             if not error.transient:
@@ -161,7 +170,16 @@ class CommitOperator(_SagaTask):
         idle = [outlet for outlets in group.outlets.values() for outlet in outlets if outlet not in fired]
         self.outlets = [outlet for outlet in self.outlets if outlet not in idle]
         self.log.info("Saga %s has committed. To undo it: airflow-rollback undo %s", saga.id, saga.id)
+        if self._gate_stayed_shut(run):
+            raise AirflowSkipException("The saga's last tasks were all skipped, and so is what follows it.")
         return saga.id
+
+    def _gate_stayed_shut(self, run: SagaRun) -> bool:
+        """A sensor or a branch that lets no last task run is meant to stop what follows too."""
+        members = run.group.members
+        inside = {task.task_id for task in members}
+        last = [task.task_id for task in members if inside.isdisjoint(task.downstream_task_ids)]
+        return any(map(is_gate, members)) and not run.named(["success"], last)
 
 
 class UndoOperator(_SagaTask):
@@ -174,7 +192,7 @@ class UndoOperator(_SagaTask):
         self.step_id = step_id
 
     def perform(self, run: SagaRun, context: Context) -> None:
-        saga = run.saga()
+        saga = run.ending()
         if saga.state is State.RUNNING:
             saga = run.client.stop(saga.id, run.cause())
         names = [step.name for step in saga.applied if task_id_of(step.name) == self.step_id]
@@ -205,7 +223,7 @@ class SettleOperator(_SagaTask):
     """Finishes what is left. Unless the saga committed, it tells the owner and fails the run."""
 
     def perform(self, run: SagaRun, context: Context) -> str:
-        saga = run.saga()
+        saga = run.ending()
         if saga.state is State.RUNNING:
             run.client.settle(saga.id, run.cause())
             saga = run.saga()

@@ -18,6 +18,7 @@ _CHECKS = {f"SQL{kind}CheckOperator" for kind in ("", "Column", "Table", "Value"
 _SKIPPERS = {"SkipMixin"}
 # Their on_kill stops a program of this machine, or a query.
 _CONTAINED = {"BashOperator", "PythonOperator", "BaseSQLOperator"}
+_HOOK_MAKERS = {"BaseSQLOperator", "DuckDBExecuteQueryOperator"}
 _WATCHERS = {"BaseSensorOperator", "EmptyOperator"}
 
 
@@ -59,13 +60,18 @@ def skips_others(task: Any) -> bool:
     return is_a(task, _SKIPPERS)
 
 
+def is_gate(task: Any) -> bool:
+    return is_a(task, {*_SKIPPERS, "BaseSensorOperator"})
+
+
 def is_read_only(task: Any) -> bool:
     return is_a(task, _CHECKS | _SKIPPERS | _WATCHERS)
 
 
 def is_stock_sql(task: Any) -> bool:
-    """It runs its SQL as `SQLExecuteQueryOperator` does, through its hook."""
-    return _definer(task, "execute") == "SQLExecuteQueryOperator"
+    """It runs its SQL as `SQLExecuteQueryOperator` does, through a hook that an undo can make again."""
+    makers = {_definer(task, name) for name in ("get_db_hook", "get_hook", "_hook")}
+    return _definer(task, "execute") == "SQLExecuteQueryOperator" and makers <= _HOOK_MAKERS
 
 
 def reaches_out(task: Any) -> bool:

@@ -18,7 +18,8 @@ from airflow_rollback_provider.core.outside import Ending, OutsideStep, Protecte
 from airflow_rollback_provider.core.plans import Effect
 from airflow_rollback_provider.effects.python import call, digest_of, named_by, unfilled
 from airflow_rollback_provider.hooks.dag_files import place_of
-from airflow_rollback_provider.operators.adoption import Performance, refusal_of
+from airflow_rollback_provider.operators import exits
+from airflow_rollback_provider.operators.adoption import Performance, refusal_of, role_of
 from airflow_rollback_provider.operators.dates import require_dates
 from airflow_rollback_provider.operators.failures import as_task
 from airflow_rollback_provider.operators.membership import is_a, is_step, reaches_out
@@ -30,36 +31,36 @@ from airflow_rollback_provider.operators.terms import StepRole, slices_of
 if TYPE_CHECKING:
     from airflow_rollback_provider.service.outside import Turn
 
-# How a task leaves its worker, by the name of what it raises: Airflow has moved these between modules.
-_PARKS = {"TaskDeferred", "TaskAwaitingInput", "AirflowRescheduleException", "DagRunTriggerException"}
-_SUCCEEDS = {"AirflowSkipException", "DownstreamTasksSkipped"}
-_CUT_SHORT = {"AirflowTaskTimeout", "AirflowTaskTerminated", "SystemExit", "KeyboardInterrupt"}
-_LOST_TRACK = {"TaskDeferralError", "TaskDeferralTimeout"}
 _ADDRESS = re.compile(r" at 0x[0-9a-f]+")
 
 
 class OutsidePerformance(Performance):
     role: OutsideRole
     _turn: Turn | None = None
-    _skips = False
+    _stands_by = False
+    _executed = False
     _result: Any = None
 
     def before(self, own: Callable[[], None]) -> None:
         as_task(self._enter)
-        if not self._skips:
+        if not self._stands_by:
             with self._working():
                 own()
 
     def execute(self, own: Callable[[], Any]) -> Any:
         if not hasattr(self, "_step"):
             raise RuntimeError(f"{self.task.task_id} is a step of a saga, and must be run by Airflow's task runner.")
-        if not self._skips:
+        if not self._stands_by:
             with self._working():
                 self._result = own()
+            self._executed = True
+        elif self._turn and self._turn.done and (skips := self._turn.done.skips) is not None:
+            self._finish()
+            exits.skip_again(skips)
         return self._result
 
     def after(self, own: Callable[[], None]) -> None:
-        if not self._skips:
+        if not self._stands_by:
             with self._working():
                 own()
         self._finish()
@@ -69,29 +70,31 @@ class OutsidePerformance(Performance):
         self._step = step = StepRun(task, self.context)
         if step.passed_over():
             known = step.saga.current(step.name)
-            self._skips, self._result = True, known.closing.result if known and known.closing else None
+            self._stands_by, self._result = True, known.closing.result if known and known.closing else None
             return
         with step.admitting(refusal_of(task)):
             renderer = Renderer(task, self.context)
             work = role.work(step, renderer)
             checks, pre_checks = renderer.checks(role.checks), renderer.checks(role.pre_checks)
-        outside = OutsideStep(
-            step.name, str(ti.id), work, _digest(task), reaches_out(task), checks, pre_checks, role.limits
-        )
+        token = str(ti.id)
+        digest = _digest(task, token)
+        outside = OutsideStep(step.name, token, work, digest, reaches_out(task), checks, pre_checks, role.limits)
         self._turn = turn = step.client.enter(step.saga.id, outside)
         self.context["idempotency_key"] = turn.idempotency_key  # type: ignore[typeddict-unknown-key]
         if turn.done:
-            self._skips, self._result = True, turn.result
-            lost = " What it returned is not kept." if turn.result is None else ""
+            self._stands_by, self._result = True, turn.done.result
+            lost = " What it returned is not kept." if self._result is None else ""
             task.log.warning(
                 "%s has finished already, in saga %s, and is not run again.%s", step.name, step.saga.id, lost
             )
 
-    def _finish(self) -> None:
+    def _finish(self, skips: Any = None) -> None:
         turn, self._turn = self._turn, None
         if turn is not None:
-            # What an operator returns may be rows of a table, which the ledger must not hold.
-            as_task(lambda: turn.finish(self._result if is_a(self.task, {"PythonOperator"}) else None))
+            # What any other operator returns may be rows of a table, which the ledger must not hold.
+            needed = self.task.do_xcom_push or isinstance(self.role, PythonRole)
+            result = self._result if needed and is_a(self.task, {"PythonOperator"}) else None
+            as_task(lambda: turn.finish(result, skips))
             as_task(self._step.report)
 
     @contextmanager
@@ -99,23 +102,22 @@ class OutsidePerformance(Performance):
         try:
             yield
         except BaseException as error:
-            kinds = {kind.__name__ for kind in type(error).__mro__}
-            if kinds & _SUCCEEDS:
-                self._finish()
+            if (skips := exits.skips_of(error)) is not None:
+                self._finish(skips)
             elif self._turn is not None:
                 turn, self._turn = self._turn, None
-                self._leave(turn, kinds)
+                self._leave(turn, error)
             raise
 
-    def _leave(self, turn: Turn, kinds: set[str]) -> None:
-        if kinds & _PARKS:
-            as_task(turn.park)
+    def _leave(self, turn: Turn, error: BaseException) -> None:
+        if exits.parks(error):
+            as_task(lambda: turn.park(may_end=exits.may_end_without_worker(self.task, error)))
             return
-        cut_short = Ending.ADRIFT if turn.step.reaches_out else Ending.LOST
         try:
-            turn.fail(Ending.ADRIFT if kinds & _LOST_TRACK else cut_short if kinds & _CUT_SHORT else Ending.FAILED)
-        except RollbackError as error:
-            self.task.log.warning("What the task wrote will be looked at later. %s", error)
+            # If only a hook failed, the work was done, and must not be taken for a clean failure.
+            turn.fail(Ending.LOST if self._executed else exits.ending_of(self.task, error))
+        except RollbackError as failure:
+            self.task.log.warning("What the task wrote will be looked at later. %s", failure)
 
 
 @dataclass(frozen=True)
@@ -161,9 +163,8 @@ class IrreversibleRole(OutsideRole):
                     f"{step.name} is irreversible, and is not run, because {name} has not passed.",
                     "Give it, and the tasks before it, a trigger rule that waits for success.",
                 )
-        to_come = [each for each in run.group.members if is_step(each) and each.task_id not in before]
-        if all(isinstance(getattr(each.operator_class, "saga_role", None), IrreversibleRole) for each in to_come):
-            step.client.check(step.saga.id, *run.group_checks(renderer))
+        undoable = [each for each in run.group.members if is_step(each) and not isinstance(role_of(each), type(self))]
+        step.client.check(step.saga.id, *run.group_checks(renderer, {each.task_id for each in undoable} - before))
         return lambda _: Effect(step.client.journal.hide(self.reason))
 
 
@@ -218,7 +219,9 @@ def _plain(value: Any) -> Any:
     return list(value) if isinstance(value, Sequence) and not isinstance(value, str | bytes | tuple) else value
 
 
-def _digest(task: Any) -> str:
+def _digest(task: Any, token: str) -> str:
+    """Of its arguments, without the token of this try, which may tag a connection."""
+
     def stable(value: Any) -> Any:
         if isinstance(value, Mapping):
             return sorted([str(key), json.dumps(stable(item))] for key, item in value.items())
@@ -226,7 +229,7 @@ def _digest(task: Any) -> str:
             return sorted(json.dumps(stable(item)) for item in value)
         if isinstance(value, Sequence) and not isinstance(value, str | bytes):
             return list(map(stable, value))
-        return _ADDRESS.sub("", repr(value))
+        return _ADDRESS.sub("", repr(value)).replace(token, "")
 
     fields = {name: getattr(task, name, None) for name in task.template_fields}
     return hashlib.sha256(json.dumps(stable(fields)).encode()).hexdigest()

@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from contextlib import suppress
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from airflow_rollback_provider.core.changes import Limits
 from airflow_rollback_provider.core.checks import Check
 from airflow_rollback_provider.core.errors import Code, Problem, RollbackError
+from airflow_rollback_provider.core.events import Action
 from airflow_rollback_provider.core.saga import Saga, State, StepState
 from airflow_rollback_provider.hooks.dag_files import find_functions, functions_in
 from airflow_rollback_provider.operators.adoption import role_of
-from airflow_rollback_provider.operators.membership import is_check, is_step
+from airflow_rollback_provider.operators.membership import is_a, is_check, is_step
 from airflow_rollback_provider.operators.rendering import Renderer
 
 if TYPE_CHECKING:
@@ -23,6 +25,7 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
+FINISHED = ("success", "failed", "skipped", "upstream_failed")
 CLEAR_ALL = "Clear {} with Downstream, so that the whole saga runs again."
 
 
@@ -86,15 +89,45 @@ class SagaRun:
 
     @cached_property
     def states(self) -> dict[str, str | None]:
-        """Airflow's state for the user's tasks and `commit`, by step name."""
-        tasks = [*self.group.members, self.group.commit]
+        """Airflow's state for the user's tasks, `approve` and `commit`, by step name."""
+        return self.states_of([*self.group.members, self.group.approve, self.group.commit])
+
+    def states_of(self, tasks: Sequence[Any]) -> dict[str, str | None]:
         mapped = [task.task_id for task in tasks if task.is_mapped or task.get_closest_mapped_task_group()]
-        states = self._ask([task.task_id for task in tasks if task.task_id not in mapped])
+        plain = [task.task_id for task in tasks if task.task_id not in mapped]
+        states = self._ask(plain) if plain else {}
         # Airflow calls index 1 of `load` "load_1", as it would a task of that name, so each is asked for alone.
         for task_id in mapped:
             for name, state in self._ask([task_id]).items():
                 states[step_name(task_id, None if name == task_id else int(name.rpartition("_")[2]))] = state
         return states
+
+    def to_come(self, task: Any) -> bool:
+        return self.states.get(task.task_id) not in FINISHED
+
+    def resumed(self) -> Saga:
+        """The saga, running again if it was held and someone has cleared its failed tasks but not `begin`."""
+        saga = self.saga()
+        if saga.state is State.HELD and self.to_come(self.group.commit):
+            # Otherwise the run never ended, and a person held the saga by asking for its undo.
+            held = next(event for event in reversed(saga.events) if event.action == Action.SAGA_SETTLED)
+            started = getattr(self.context.get("dag_run"), "start_date", None)
+            if held.tool == "airflow" or (started and started > held.time):
+                return self.client.begin(saga.spec)
+        return saga
+
+    def ending(self) -> Saga:
+        """The saga, once the ledger knows what only Airflow has seen: for the tasks that come after the steps."""
+        saga = self.saga()
+        if not saga.active:
+            return saga
+        for name in {whole_step(step.name) for step in saga.steps.values() if step.parked}:
+            if self.states.get(name) == "success":
+                with suppress(RollbackError):  # it is in the ledger
+                    self._finish_parked(saga, name)
+        if all(step.idle for step in saga.steps.values()) and self._was_cut_short():
+            return self.client.commit(saga.id)
+        return self.client.saga(saga.id)
 
     def named(self, states: Iterable[str | None], task_ids: Iterable[str]) -> list[str]:
         wanted, among = set(states), set(task_ids)
@@ -130,8 +163,10 @@ class SagaRun:
                 CLEAR_ALL.format(self.group.begin.task_id),
             )
 
-    def group_checks(self, renderer: Renderer) -> tuple[Sequence[Check], list[tuple[Sequence[Check], set[str]]]]:
-        """The group's, and each inner saga's with the names of its steps."""
+    def group_checks(
+        self, renderer: Renderer, pending: Collection[str] = ()
+    ) -> tuple[Sequence[Check], list[tuple[Sequence[Check], set[str]]]]:
+        """The group's, and each inner saga's with the names of its steps. Not of one with a `pending` task."""
         live = self.client.saga(self.saga().id).live
 
         def usable(checks: Sequence[Check], steps: Iterable[StepState]) -> Sequence[Check]:
@@ -143,8 +178,9 @@ class SagaRun:
         for inner in self.group.joined:
             tasks = {task.task_id for task in inner}
             steps = [step for step in live if task_id_of(step.name) in tasks]
-            partial.append((usable(inner.checks, steps), {step.name for step in steps}))
-        return usable(self.group.checks, live), partial
+            if tasks.isdisjoint(pending):
+                partial.append((usable(inner.checks, steps), {step.name for step in steps}))
+        return usable(() if pending else self.group.checks, live), partial
 
     def routes(self, more: Sequence[Any] = ()) -> list[Route]:
         """The group's own. With none, the default route applies."""
@@ -154,6 +190,14 @@ class SagaRun:
 
     def escalate(self, saga_id: str, more: Sequence[Any] = ()) -> None:
         report(self.client.escalate(saga_id, self.routes(more), retry=False))
+
+    def _was_cut_short(self) -> bool:
+        """A short circuit skipped `commit`. Marking a run would skip it too."""
+        gates = [task.task_id for task in self.group.members if is_a(task, {"ShortCircuitOperator"})]
+        if not gates or self.states.get(self.group.commit.task_id) != "skipped" or self.cause():
+            return False
+        choices = [self.context["ti"].xcom_pull(task_ids=gate, key="skipmixin_key", map_indexes=-1) for gate in gates]
+        return any(self.group.commit.task_id in choice.get("skipped", ()) for choice in choices if choice)
 
     def _finish_parked(self, saga: Saga, name: str) -> None:
         """A trigger can end a deferred task, and then no worker of its own is left to close and check it."""

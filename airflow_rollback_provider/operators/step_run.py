@@ -20,7 +20,7 @@ class StepRun:
         self.task = task
         self.run = SagaRun(saga_of(task), context)
         self.client = self.run.client
-        self.saga = self.run.saga()
+        self.saga = self.run.resumed()
         self.name = step_name(task.task_id, context["ti"].map_index)
 
     def passed_over(self) -> bool:

@@ -100,7 +100,7 @@ class StockSqlPerformance(Performance):
             fix = f"{error.fix} If the task writes nothing, say so with saga.read_only(task)."
             with step.admitting(RollbackError(error.code, error.message, fix)):
                 raise
-        idle = None if role.checks or role.pre_checks else idleness([one for unit in units for one in unit])
+        idle = None if role.checks or role.pre_checks else idleness([one for unit in units for one in unit], dialect)
         if idle and not any(part.plan for part in step.parts(afresh=False)):
             given = {"handler": handler, "split_statements": split_statements, "return_last": return_last}
             try:
@@ -111,9 +111,9 @@ class StockSqlPerformance(Performance):
                 if getattr(error, "sqlstate", None) != READ_ONLY_VIOLATION:
                     raise
                 self.task.log.info("The query writes, so it is run with an undo.")
-        results = _Results([[one.text for one in unit] for unit in units], handler, dialect) if handler else None
+        results = _Results(units, handler, dialect) if handler else None
         if not step.passed_over():
-            self._change(texts, parameters, dialect, results)
+            self._change([text for text, unit in zip(texts, units, strict=True) if unit], parameters, dialect, results)
         if results is None:
             return None
         if not results.heard:
@@ -123,17 +123,13 @@ class StockSqlPerformance(Performance):
         hook.descriptions = [description for _, description in (each[-1:] if single else each)]
         return each[-1][0] if single else [result for result, _ in each]
 
-    def _read(self, texts: list[str], parameters: Parameters) -> tuple[str, list[Sequence[Any]]]:
-        from airflow_rollback_provider import sql
+    def _read(self, texts: list[str], parameters: Parameters) -> tuple[str, list[list[str]]]:
         from airflow_rollback_provider.backends import backend_for
+        from airflow_rollback_provider.sql import bind_all
+        from airflow_rollback_provider.sql.idle import statement_texts
 
         dialect = backend_for(self._step.client.targets.resolve(self._target).engine).dialect
-        units: list[Sequence[Any]] = [
-            sql.read_migration(text, None, dialect) for text in sql.bind_all(texts, parameters, dialect)
-        ]
-        if not any(units):
-            raise RollbackError(Code.BAD_SQL, f"{self.task.task_id} has no statement to run.", "Give it one.")
-        return dialect, units
+        return dialect, [statement_texts(text, dialect) for text in bind_all(texts, parameters, dialect)]
 
     def _idle(self, run: Callable[[], Any]) -> Any:
         step = self._step

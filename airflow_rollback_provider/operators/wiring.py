@@ -9,9 +9,10 @@ from graphlib import CycleError, TopologicalSorter
 from itertools import pairwise
 from typing import Any, TypeVar
 
-from airflow.sdk import BaseOperator
+from airflow.sdk import BaseOperator, TriggerRule
 
 from airflow_rollback_provider.operators.branching import teach_border
+from airflow_rollback_provider.operators.entrances import Entrance, entrances, rule_of_begin
 from airflow_rollback_provider.operators.lifecycle import (
     ApproveOperator,
     BeginOperator,
@@ -44,7 +45,10 @@ _FIXED_ARGS = {"task_id", "trigger_rule", "task_group", "dag"}
 
 
 class Wiring:
-    """`border` holds the edges that it drew between the group and other tasks."""
+    """`border` holds the edges that it drew between the group and other tasks.
+
+    `begin_decides`: no trigger rule says when the saga begins, so `begin` runs to find out.
+    """
 
     def __init__(self, group: Any, undo_args: Mapping[str, Any]) -> None:
         if fixed := sorted(_FIXED_ARGS.intersection(undo_args)):
@@ -55,6 +59,7 @@ class Wiring:
         self._wired = False
         self.generated: set[str] = set()
         self.border: set[tuple[str, str]] = set()
+        self.begin_decides = False
 
         self.begin = self._generate(BeginOperator, "begin")
         self.approve = self._generate(ApproveOperator, "approve")
@@ -68,6 +73,15 @@ class Wiring:
     @property
     def members(self) -> list[Any]:
         return [task for task in self._group if task.task_id not in self.generated]
+
+    @property
+    def entrances(self) -> set[Entrance]:
+        begin = self.begin.task_id
+        before_group = {task_id for task_id in self.begin.upstream_task_ids if (task_id, begin) not in self.border}
+        return entrances(self.members, {task.task_id for task in self._group}, before_group)
+
+    def has_undo(self, task_id: str) -> bool:
+        return task_id in self._undos
 
     def wire(self) -> None:
         members = self.members
@@ -85,10 +99,16 @@ class Wiring:
             _link(task, teardowns[0])
         for earlier, later in pairwise(teardowns):
             _link(earlier, later)
+        # Clearing only the failed tasks leaves the undo tasks as they were.
+        _link(self.commit, self.settle)
         if not members:
             _link(self.approve, self.commit)
         self._wired = True
         self.guard_border()
+        self._hold_back_teardowns(teardowns)
+        if not self._group.dag.fail_fast:
+            rule = rule_of_begin(self._group.group_id, self.entrances, self.begin.upstream_task_ids)
+            self.begin.trigger_rule, self.begin_decides = TriggerRule(rule or "none_failed"), rule is None
 
     def guard_border(self) -> None:
         """Make whatever precedes a task of the group precede `begin`, and whatever follows one follow `commit`."""
@@ -115,6 +135,15 @@ class Wiring:
             self.border.add((earlier.task_id, later.task_id))
             if skips_others(earlier):
                 teach_border(earlier)
+
+    def _hold_back_teardowns(self, ours: list[Any]) -> None:
+        """One that follows the group may take away what an undo needs, such as a tunnel."""
+        for task in self._outside(self.commit.get_flat_relatives(upstream=False)):
+            if task.is_teardown and not isinstance(task, UndoOperator | SettleOperator):
+                # `settle` fails the run only while no other task that can do so follows it.
+                for earlier in ours[-2:-1] if task.on_failure_fail_dagrun else [self.settle]:
+                    _link(earlier, task)
+                    self.border.add((earlier.task_id, task.task_id))
 
     def _outside(self, tasks: Iterable[Any]) -> list[Any]:
         inside = {task.task_id for task in self._group}

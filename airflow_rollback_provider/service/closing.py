@@ -5,7 +5,7 @@ from __future__ import annotations
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from airflow_rollback_provider.backends.base import ABORTED, Occupied
 from airflow_rollback_provider.core.changes import Limits
@@ -31,13 +31,12 @@ def close(
     targets: Targets,
     saga_id: str,
     name: str,
-    ending: Ending,
-    result: Any = None,
+    closing: Closing,
     limits: Limits | None = None,
 ) -> StepState:
     """The caller holds the step's lock. It works in a stopped saga too: the step's writes are there either way."""
     saga = journal.load(saga_id)
-    step = saga.steps[name]
+    step, ending = saga.steps[name], Ending(closing.ending)
     if step.opening is None or step.closing is not None:
         return step
     if (window := step.opening.window) and step.plan is None:
@@ -59,16 +58,16 @@ def close(
     journal.record(
         saga,
         Action.STEP_CLOSED,
-        {"step": name, "closing": Closing(ending, result), "problem": _problem(step, ending, limits)},
+        {"step": name, "closing": closing, "problem": _problem(step, ending, limits)},
         outcome=ending,
         only_if=lambda now: now.steps[name].open,
     )
     return journal.load(saga.id).steps[name]
 
 
-def abandoned(step: StepState) -> Ending:
+def abandoned(step: StepState) -> Closing:
     """How a step ended whose worker has gone."""
-    return Ending.ADRIFT if step.parked or (step.opening and step.opening.reaches_out) else Ending.LOST
+    return Closing(Ending.ADRIFT if step.parked or (step.opening and step.opening.reaches_out) else Ending.LOST)
 
 
 def recover(journal: Journal, targets: Targets, saga_id: str, name: str, limits: Limits | None = None) -> None:

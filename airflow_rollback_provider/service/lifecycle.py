@@ -233,7 +233,7 @@ def _require_passed(saga: Saga) -> bool:
         raise RollbackError(
             Code.WRONG_STATE,
             f"Saga {saga.id} cannot commit: the ledger does not show {', '.join(unfinished)} as applied and checked.",
-            "Run those steps again. Marking a task successful does not pass it.",
+            "Run those steps again; marking does not pass them. If they are no longer to run, undo the saga first.",
         )
     return True
 

@@ -14,15 +14,14 @@ from airflow_rollback_provider.core.checks import Check
 from airflow_rollback_provider.core.codec import dump
 from airflow_rollback_provider.core.errors import Code, RollbackError
 from airflow_rollback_provider.core.events import Action
-from airflow_rollback_provider.core.outside import Ending, Opening, OutsideStep, Protected, Window
+from airflow_rollback_provider.core.outside import Closing, Ending, Opening, OutsideStep, Protected, Window
 from airflow_rollback_provider.core.plans import UndoPlan
 from airflow_rollback_provider.core.saga import Saga, StepState
 from airflow_rollback_provider.effects.processes import Custody
-from airflow_rollback_provider.effects.python import why_unrecordable
 from airflow_rollback_provider.service.closing import abandoned, close, opening_key, patiently, recover
 from airflow_rollback_provider.service.journal import require_active
 from airflow_rollback_provider.service.lineage import refuse_overlap
-from airflow_rollback_provider.service.redaction import Secrets
+from airflow_rollback_provider.service.redaction import Secrets, why_unrecordable
 from airflow_rollback_provider.service.steps import StepRunner
 from airflow_rollback_provider.service.undoing import Undoer, UndoOptions
 
@@ -38,15 +37,14 @@ def idempotency_key(saga_id: str, name: str) -> str:
 class Turn:
     """A worker's hold on a step. It ends with one call of `finish`, `fail` or `park`.
 
-    :param done: the step finished in an earlier try, with `result`. The work must not be done again.
+    :param done: how the step finished in an earlier try. The work must then not be done again.
     """
 
     runner: OutsideRunner
     saga_id: str
     step: OutsideStep
     name: str
-    done: bool = False
-    result: Any = None
+    done: Closing | None = None
     held: ExitStack = field(default_factory=ExitStack)
     custody: Custody | None = None
 
@@ -54,26 +52,28 @@ class Turn:
     def idempotency_key(self) -> str:
         return idempotency_key(self.saga_id, self.step.name)
 
-    def finish(self, result: Any = None) -> StepState:
+    def finish(self, result: Any = None, skips: Any = None) -> StepState:
         """Raises if the step went beyond its slices, or fails its checks."""
         with self.held:
-            self._close(Ending.DONE, None if why_unrecordable(result, self.runner.journal.hide) else result)
+            if why := why_unrecordable(result, self.runner.journal.hide):
+                self.runner.targets.progress(f"What {self.name} returned {why}, so the ledger does not keep it")
+            self._close(Closing(Ending.DONE, None if why else result, skips))
             return self.runner.judge(self.saga_id, self.name, self.step.checks)
 
     def fail(self, ending: Ending = Ending.FAILED) -> None:
         with self.held:
-            self._close(ending)
+            self._close(Closing(ending))
 
-    def park(self) -> None:
-        """The work goes on elsewhere, and this worker leaves."""
+    def park(self, *, may_end: bool = False) -> None:
+        """The work goes on elsewhere, and this worker leaves. With `may_end`, no worker need come back to it."""
         with self.held:
             self._end_custody(kill=False)
             journal = self.runner.journal
-            journal.record(journal.load(self.saga_id), Action.STEP_PARKED, {"step": self.name})
+            journal.record(journal.load(self.saga_id), Action.STEP_PARKED, {"step": self.name, "may_end": may_end})
 
-    def _close(self, ending: Ending, result: Any = None) -> None:
-        self._end_custody(kill=ending is not Ending.DONE)
-        close(self.runner.journal, self.runner.targets, self.saga_id, self.name, ending, result, self.step.limits)
+    def _close(self, closing: Closing) -> None:
+        self._end_custody(kill=closing.ending != Ending.DONE)
+        close(self.runner.journal, self.runner.targets, self.saga_id, self.name, closing, self.step.limits)
 
     def _end_custody(self, *, kill: bool) -> None:
         custody, self.custody = self.custody, None
@@ -109,9 +109,10 @@ class OutsideRunner:
     def finish_parked(self, saga_id: str, name: str, checks: Sequence[Check], limits: Limits) -> None:
         """For a step that ended well without coming back to a worker."""
         with self.journal.presence.alone(saga_id, name):
-            step = self.journal.load(saga_id).current(name)
-            if step and step.parked:
-                step = close(self.journal, self.targets, saga_id, step.name, Ending.DONE, limits=limits)
+            saga = self.journal.load(saga_id)
+            step = saga.current(name)
+            if step and step.parked and _may_end(saga, step.name):
+                step = close(self.journal, self.targets, saga_id, step.name, Closing(Ending.DONE), limits)
             if step and step.finished and not step.checked:
                 self.judge(saga_id, step.name, checks)
 
@@ -141,7 +142,9 @@ class OutsideRunner:
         if known and known.open:
             known = close(self.journal, self.targets, saga.id, known.name, abandoned(known))
         if known and known.closing and known.finished:
-            turn.done, turn.result = True, known.closing.result
+            if known.opening and known.opening.digest != step.digest:
+                _not_again(saga, step, "has already run, with other arguments")
+            turn.done = known.closing
             return {}
         if not isinstance(step.work, Protected):
             self._open_effect(saga, step, known)
@@ -219,9 +222,11 @@ class OutsideRunner:
         if known and known.opening and known.opening.effect:
             effect = known.opening.effect
             if known.opening.digest != step.digest and not (effect.reason and known.cleared):
-                _not_again(saga, step, "was tried with other arguments")
+                _not_again(saga, step, "was tried with other arguments", may_clear=bool(effect.reason))
             if effect.reason and known.outcome_unknown and not known.cleared:
-                _not_again(saga, step, "is irreversible, and it is not known whether its last try took effect")
+                _not_again(
+                    saga, step, "is irreversible, and it is not known whether its last try took effect", may_clear=True
+                )
         else:
             self._steps.record_checks(saga, step.name, "before", self._checker.apart(step.pre_checks))
             effect = step.work(idempotency_key(saga.id, step.name))
@@ -239,13 +244,20 @@ class OutsideRunner:
         self.journal.record(saga, Action.STEP_OPENED, {"step": name, "opening": opening}, only_if=require_active)
 
 
+def _may_end(saga: Saga, name: str) -> bool:
+    """Otherwise a front can have seen it succeed only because a person marked it, while its work goes on."""
+    parkings = (event.arguments for event in reversed(saga.events) if event.action == Action.STEP_PARKED)
+    return bool(next(parking["may_end"] for parking in parkings if parking["step"] == name))
+
+
 def _request(kind: str, change: dict[str, Any], step: OutsideStep) -> dict[str, Any]:
     return {"kind": kind, "change": change, "digest": step.digest, "checks": [check.name for check in step.checks]}
 
 
-def _not_again(saga: Saga, step: OutsideStep, why: str) -> NoReturn:
+def _not_again(saga: Saga, step: OutsideStep, why: str, *, may_clear: bool = False) -> NoReturn:
+    then = "keep or undo the saga, or clear the task" if may_clear else "keep or undo the saga, and run it anew"
     raise RollbackError(
         Code.WRONG_STATE,
         f"Step {step.name} of saga {saga.id} {why}, so it is not run again.",
-        f"Look at what it did (airflow-rollback show {saga.id}). Then keep or undo the saga, or clear the task.",
+        f"Look at what it did (airflow-rollback show {saga.id}). Then {then}.",
     )

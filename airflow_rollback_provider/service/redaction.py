@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import re
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
@@ -13,6 +14,7 @@ from airflow_rollback_provider.core.plans import TablePlan, UndoOutcome, UndoPla
 
 _SECRET_NAME = re.compile(r"passw(or)?d|secret|token|api_?key|private_key|credential", re.I)
 _MASK = "***"
+LARGEST_VALUES = 1 << 20
 
 
 class Secrets:
@@ -72,3 +74,28 @@ def _secret_values(data: Any) -> Iterator[str]:
             yield value
         else:
             yield from _secret_values(value)
+
+
+def why_unrecordable(value: Any, hide: Callable[[str], str]) -> str | None:
+    """Of what a user's function returned or is to be given, which is of no use once masked."""
+    try:
+        text = json.dumps(value, allow_nan=False, ensure_ascii=False)
+    except (TypeError, ValueError, RecursionError):
+        return "is not JSON data"
+    if len(text) > LARGEST_VALUES:
+        return f"is larger than {LARGEST_VALUES:,} characters"
+    if _has_odd_keys(value):
+        return "has keys that are not text, which JSON would not give back"
+    secret = any(_secret_values(value)) or any(hide(sql.mask(each)) != each for each in _texts(value))
+    return "seems to hold a secret" if secret else None
+
+
+def _has_odd_keys(value: Any) -> bool:
+    if isinstance(value, dict):
+        return any(not isinstance(key, str) or _has_odd_keys(item) for key, item in value.items())
+    return isinstance(value, list | tuple) and any(map(_has_odd_keys, value))
+
+
+def _texts(value: Any) -> list[str]:
+    items = [*value, *value.values()] if isinstance(value, dict) else value if isinstance(value, list | tuple) else ()
+    return [value] if isinstance(value, str) else [text for item in items for text in _texts(item)]

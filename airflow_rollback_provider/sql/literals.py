@@ -63,6 +63,8 @@ def _render(value: object, dialect: str, depth: int) -> str:
             if (untyped := _text_array(value)) is not None:
                 return _string(untyped, postgres)
             return f"(ARRAY[{items}])"
+    if type(value).__module__ == "psycopg.types.json":
+        return _string(_json(getattr(value, "obj", None)), postgres) + f"::{type(value).__name__.lower()}"
     raise _bad(f"has the type {type(value).__name__}, which has no SQL form", "Convert it to text or a number.")
 
 

@@ -47,7 +47,8 @@ def bind_all(texts: Sequence[str], parameters: Parameters, dialect: str) -> list
     found = [list(_placeholders(source, parameters)) for source in sources]
     if texts and not any(found) and not isinstance(parameters, Mapping):
         raise _wrong_count(0, len(parameters))
-    return [_fill(source, places, parameters) for source, places in zip(sources, found, strict=True)]
+    pyformat = any(place.style == "%" for places in found for place in places)
+    return [_fill(source, places, parameters, pyformat) for source, places in zip(sources, found, strict=True)]
 
 
 def has_placeholders(texts: Sequence[str], parameters: Parameters, dialect: str) -> bool:
@@ -97,9 +98,10 @@ def _placeholders(source: Source, parameters: Mapping[str, Any] | Sequence[Any])
         previous = token
 
 
-def _fill(source: Source, places: list[_Placeholder], parameters: Mapping[str, Any] | Sequence[Any]) -> str:
+def _fill(
+    source: Source, places: list[_Placeholder], parameters: Mapping[str, Any] | Sequence[Any], pyformat: bool
+) -> str:
     values = _values(source, places, parameters)
-    pyformat = any(place.style == "%" for place in places)
     pieces, position = [], 0
     for place, value in zip(places, values, strict=True):
         before = source.text[position : place.start]

@@ -91,11 +91,11 @@ class Run:
             events = session.query(AssetEvent).filter_by(source_run_id=self.run_id)
             return sorted((event.asset.name, event.source_task_id) for event in events)
 
-    def clear(self, task_id: str, *, downstream: bool = True) -> None:
+    def clear(self, task_id: str, *, downstream: bool = True, only_failed: bool = False) -> None:
         with _session() as session:
             whole = self._record(session).dag
             part = whole.partial_subset(task_ids=[task_id], include_downstream=downstream, include_upstream=False)
-            whole.clear(task_ids=list(part.task_dict), run_id=self.run_id, session=session)
+            whole.clear(task_ids=list(part.task_dict), run_id=self.run_id, only_failed=only_failed, session=session)
         self._go_on()
 
     def mark_success(self, task_id: str) -> None:

@@ -97,3 +97,17 @@ def test_marking_the_failed_step_of_a_kept_saga_lets_downstream_run(dags, wareho
     RollbackClient().keep(run.saga.id, "the amounts come later")
     run.mark_success("s.reload")
     assert (run.state, run.tasks["down"], warehouse.amounts()[3]) == ("success", "success", 30)
+
+
+def test_clearing_only_the_failed_tasks_resumes_a_held_saga(dags, warehouse):
+    run = run_dag(dags.write(HELD), BAD_DAY)
+    warehouse.run("UPDATE raw.orders SET amount = 1 WHERE amount IS NULL")
+    run.clear("s.begin", only_failed=True)
+    assert (run.state, run.tries("s.begin"), [saga.state for saga in run.sagas]) == ("success", 1, ["committed"])
+
+
+def test_clearing_the_failed_step_of_a_kept_saga_does_not_apply_it_again(dags, warehouse):
+    run = run_dag(dags.write(HELD.replace("reload(checks=[NO_NULLS])", "add('b', 2, checks=SqlCheck('SELECT 1'))")))
+    RollbackClient().keep(run.saga.id, "the check is wrong")
+    run.clear("s.b")
+    assert (run.state, run.tasks["down"], warehouse.amounts()) == ("success", "success", ORIGINAL | {1: 11, 2: 21})

@@ -41,7 +41,7 @@ def test_the_graph_of_two_steps():
         "down": {"s.commit"},
         "s.undo_b": {"s.begin", "s.a", "s.b", "s.commit"},
         "s.undo_a": {"s.begin", "s.undo_b"},
-        "s.settle": {"s.begin", "s.undo_a"},
+        "s.settle": {"s.begin", "s.commit", "s.undo_a"},
     }
     assert {task.task_id for task in dag.tasks if task.is_teardown} == {"s.undo_a", "s.undo_b", "s.settle"}
     assert dag.get_task("s.begin").is_setup
@@ -99,6 +99,18 @@ def test_what_is_added_after_the_with_block_is_wired_when_airflow_loads_the_dag(
     assert {"s.late", "s.commit"} <= before(dag, "down") & before(dag, "s.undo_late")
 
 
+def test_a_teardown_around_a_saga_waits_for_its_undo(dags):
+    dag = dags.write("""
+        with SagaTaskGroup("s", owner="dana") as saga:
+            add("a", 1)
+        tunnel = EmptyOperator(task_id="tunnel")
+        tunnel >> saga >> EmptyOperator(task_id="close").as_teardown(setups=tunnel)
+        saga >> EmptyOperator(task_id="vital").as_teardown(on_failure_fail_dagrun=True)
+    """)
+    assert "s.undo_a" in before(dag, "close") & before(dag, "vital")
+    assert "s.settle" not in before(dag, "vital")
+
+
 def test_generated_tasks_take_undo_args_and_not_default_args():
     dag = parsed(
         """
@@ -146,6 +158,9 @@ def test_tasks_known_or_said_to_be_read_only_get_no_undo():
         ("", "saga.step(undo=task(write))", "RB107.*not a plain function"),
         ("", "saga.step(undo=repr)(lambda idempotency_key, x: 1)", "RB107.*last parameter"),
         ("", "type('Own', (SQLExecuteQueryOperator,), {'execute': repr})(task_id='a', sql='')", "RB107.*saga.protect"),
+        ("", "type('Own', (SQLExecuteQueryOperator,), {'get_db_hook': repr})(task_id='a', sql='')", "RB107.*protect"),
+        ("", "outside >> add('a', 1, trigger_rule='all_failed')", "RB107.*cannot follow.*EmptyOperator"),
+        ("", "a = stock('a', 'SELECT 1'); saga.wire(); saga.read_only(a)", "RB107.*inside the `with` block"),
         ("", "add('a', 1, batch=100)", "RB101.*not a Batch"),
         ("", "add('a', 1) >> outside >> add('b', 1)", "RB107.*outside runs between"),
         ("", "a = add('a', 1); a >> add('b', 1) >> a", "RB107.*cycle"),

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import pytest
+
 from airflow_rollback_provider import RollbackClient
 from tests.airflow_front.runs import run_dag
 from tests.airflow_front.warehouse import ORIGINAL, both_engines
@@ -50,14 +52,18 @@ def test_mapped_deferrable_and_hooked_tasks_are_undone(dags, warehouse):
     assert run.xcom("s.hooked") == 21
 
 
-def test_a_task_that_ends_without_coming_back_is_still_checked(dags, warehouse):
+@pytest.mark.parametrize("after", ["", ">> saga.read_only(task(lambda: 1 / 0, task_id='t')())"])
+def test_a_task_that_ends_without_coming_back_is_still_checked(dags, warehouse, after):
     run = run_dag(
-        dags.write("""
+        dags.write(f"""
             from airflow.providers.standard.operators.trigger_dagrun import TriggerDagRunOperator
             with SagaTaskGroup("s", owner="dana", on_check_failure="rollback") as saga:
-                blank = lambda context: write("UPDATE raw.orders SET amount = NULL")
-                remote = TriggerDagRunOperator(task_id="remote", trigger_dag_id=dag.dag_id, pre_execute=blank)
-                saga.protect(remote, "warehouse", Slice("raw.orders"), [NO_NULLS], sole_writer=True)
+                @task
+                def remote(**context):
+                    write("UPDATE raw.orders SET amount = NULL")
+                    TriggerDagRunOperator(task_id="next", trigger_dag_id=dag.dag_id).execute(context)
+
+                saga.protect(remote(), "warehouse", Slice("raw.orders"), [NO_NULLS], sole_writer=True) {after}
         """)
     )
     assert (run.state, run.tasks["s.remote"], run.saga.state) == ("failed", "success", "rolled_back")
@@ -119,3 +125,31 @@ def test_a_program_that_outlives_its_timeout_is_killed_before_the_undo(dags, war
     assert (run.state, run.saga.state, warehouse.amounts()) == ("failed", "rolled_back", ORIGINAL)
     pid = int((tmp_path / "pid").read_text())
     assert not psutil.pid_exists(pid) or psutil.Process(pid).status() == psutil.STATUS_ZOMBIE
+
+
+def test_on_a_resume_a_branch_keeps_its_choice_and_a_finished_task_its_arguments(dags, warehouse, tmp_path):
+    order = tmp_path / "order"
+    order.write_text("1")
+    run = run_dag(
+        dags.write(f"""
+            with SagaTaskGroup("s", owner="dana") as saga:
+                @task
+                def bump(order):
+                    write(f"UPDATE raw.orders SET amount = amount + 1 WHERE id = {{order}}")
+                    return {{"api_token": "hush"}}
+
+                which = saga.read_only(task(lambda: open({str(order)!r}).read(), task_id="which")())
+                pick = task.branch(lambda: "s.broken", task_id="pick")()
+                saga.protect([bump(which) >> pick, saga.children["s.bump"]], "warehouse", Slice("raw.orders"))
+                pick >> [broken(), add("other", 3)]
+        """)
+    )
+    assert run.saga.state == "held"
+    assert "hush" not in repr(run.saga.events)
+    warehouse.run("CREATE TABLE raw.missing (n int)")
+    order.write_text("2")
+    run.clear("s.which")
+    assert (run.state, run.tasks["s.bump"], run.saga.state) == ("failed", "failed", "held")
+    order.write_text("1")
+    run.clear("s.which")
+    assert (run.state, run.tasks["s.other"], warehouse.amounts()) == ("success", "skipped", ORIGINAL | {1: 11})

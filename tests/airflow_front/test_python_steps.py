@@ -140,6 +140,16 @@ def test_an_irreversible_task_waits_for_every_check_before_it(dag_of, home, grou
     assert (run_dag(dag, BAD_DAY).saga.state, log(home)) == ("held", [])
 
 
+def test_an_irreversible_task_waits_for_an_inner_sagas_checks(dag_of, home):
+    dag = dag_of("""
+    with SagaTaskGroup("s", owner="dana") as saga:
+        with SagaTaskGroup("inner", owner="dana", checks=[NO_NULLS]) as inner:
+            reload()
+        inner >> saga.irreversible(task(note)("sent"), "it sends mail") >> add("audit", 1)
+""")
+    assert (run_dag(dag, BAD_DAY).saga.state, log(home)) == ("held", [])
+
+
 def test_after_an_irreversible_task_the_rest_is_undone_and_the_saga_is_compensated(dag_of, warehouse, home, mailbox):
     run = run_dag(
         dag_of("""
@@ -152,11 +162,18 @@ def test_after_an_irreversible_task_the_rest_is_undone_and_the_saga_is_compensat
 
 
 @pytest.mark.parametrize(
-    ("argument", "error"), [("same", "AirflowTaskTimeout"), ("{{ ti.try_number }}", "ConnectionError")]
+    ("argument", "error"),
+    [
+        ("same", "AirflowTaskTimeout"),
+        ("same", "subprocess.run('kill -9 $$', shell=True, check=True)"),
+        ("same", "ti.task.on_kill() or ConnectionError"),
+        ("{{ ti.try_number }}", "ConnectionError"),
+    ],
 )
 def test_an_irreversible_task_in_doubt_runs_again_only_for_a_person(dag_of, warehouse, home, argument, error):
     run = run_dag(
         dag_of(f"""
+    import subprocess
     from airflow.sdk.exceptions import AirflowTaskTimeout
     with SagaTaskGroup("s", owner="dana") as saga:
         @task(retries=1, retry_delay=timedelta(0))

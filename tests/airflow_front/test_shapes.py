@@ -97,3 +97,41 @@ def test_the_default_ledger_is_refused_where_workers_would_each_have_one(dags, w
         """)
     )
     assert (run.state, run.tasks["s.begin"], run.sagas, warehouse.amounts()) == ("failed", "failed", [], ORIGINAL)
+
+
+@pytest.mark.parametrize(
+    ("steps", "changed"),
+    [
+        ("[full, delta] >> add('a', 1, trigger_rule='none_failed_min_one_success')", {1: 11}),
+        ("full >> add('a', 1); delta >> add('b', 2)", {1: 11}),
+        ("delta >> add('a', 1); [full, delta] >> add('b', 2)", {}),
+    ],
+)
+def test_a_saga_begins_whenever_one_of_its_first_tasks_would_run(dags, warehouse, steps, changed):
+    run = run_dag(
+        dags.write(f"""
+            full, delta = EmptyOperator(task_id="full"), EmptyOperator(task_id="delta")
+            task.branch(lambda: "full", task_id="pick")() >> [full, delta]
+            with SagaTaskGroup("s", owner="dana"):
+                {steps}
+        """)
+    )
+    assert (run.state, warehouse.amounts(), len(run.sagas)) == ("success", ORIGINAL | changed, len(changed))
+
+
+@pytest.mark.parametrize(
+    "gate",
+    [
+        "task.sensor(lambda: False, task_id='gate', soft_fail=True, timeout=0)()",
+        "task.short_circuit(lambda: False, task_id='gate')()",
+    ],
+)
+def test_a_shut_gate_skips_what_follows_and_pages_nobody(dags, warehouse, mailbox, gate):
+    run = run_dag(
+        dags.write(f"""
+            with SagaTaskGroup("s", owner="dana") as saga:
+                {gate} >> add("a", 1)
+            saga >> EmptyOperator(task_id="down")
+        """)
+    )
+    assert (run.state, run.tasks["down"], warehouse.amounts(), mailbox.mails) == ("success", "skipped", ORIGINAL, [])

@@ -63,6 +63,22 @@ def test_it_is_undone_exactly_and_keeps_its_id_and_parameters(dags, warehouse):
 
 
 @pytest.mark.parametrize("warehouse", ["postgres"], indirect=True)
+def test_what_psycopg_accepts_is_accepted(dags, warehouse):
+    run = run_dag(
+        dags.write("""
+            from psycopg.types.json import Jsonb
+            with SagaTaskGroup("s", owner="dana"):
+                values = {1: "%(a)s ->> 0", 2: "'9%%'"}
+                both = [f"UPDATE raw.orders SET status = {new} WHERE id = {n}" for n, new in values.items()]
+                stock("write", [*both, "-- no more"], parameters={"a": Jsonb(["x"])}, do_xcom_push=False)
+                stock("explain", "EXPLAIN DELETE FROM raw.orders") >> stock("nothing", "-- {{ ds }}")
+        """)
+    )
+    assert run.state == "success"
+    assert warehouse.run("SELECT status FROM raw.orders WHERE id < 3 ORDER BY id") == [("x",), ("9%",)]
+
+
+@pytest.mark.parametrize("warehouse", ["postgres"], indirect=True)
 def test_its_database_and_hook_params_also_hold_for_a_later_undo(dags, warehouse, postgres_server, monkeypatch):
     warehouse.run(
         "CREATE FUNCTION raw.wipe() RETURNS int LANGUAGE sql AS 'DELETE FROM raw.orders WHERE id = 2 RETURNING id'"
