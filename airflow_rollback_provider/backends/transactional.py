@@ -93,8 +93,6 @@ class TransactionalBackend(Backend):
     def close_window(
         self, window: Window, key: str, attempt: str, sealed: Callable[[UndoPlan], None], *, interrupted: bool
     ) -> str:
-        if interrupted:
-            self.session.outlast(window)
         return close_window(self.session, window, key, attempt, sealed)
 
     def finish(self, part: MigrationPart, plan: UndoPlan, undo_key: str) -> dict[str, str | None]:

@@ -53,7 +53,9 @@ def advance(known: Saga, events: Sequence[Event]) -> Saga:
                         own(part.name).last_undo = None
         if event.action in {Action.STEP_APPLIED, Action.STEP_CLOSED, Action.UNDO_APPLIED, Action.SAGA_KEPT}:
             saga.changed_at = event.time
-        if event.action in {Action.UNDO_APPLIED, Action.STEP_ABORTED} and saga.state is not State.RUNNING:
+        plan = saga.steps[name].plan if name is not None and event.action == Action.UNDO_PREPARED else None
+        called = plan is not None and plan.calls_back
+        if (called or event.action in {Action.UNDO_APPLIED, Action.STEP_ABORTED}) and saga.state is not State.RUNNING:
             ends_anew = True
     if ends_anew:
         saga.state = saga.ending()

@@ -187,6 +187,11 @@ class StepState:
         return found
 
     @property
+    def undo_begun(self) -> bool:
+        """An undo has changed something, or a function of the user's was called that may have."""
+        return self.plan is not None and bool(self.undos or (self.plan.calls_back and self.undo_prepared))
+
+    @property
     def undone(self) -> bool:
         return bool(self.undos) and self.undos[-1][1].complete
 
@@ -281,7 +286,7 @@ class Saga:
                 return State.COMPENSATED
             ran = any(step.withdrawn or (step.plan and not step.only_marks_ranges) for step in steps)
             return State.ROLLED_BACK if ran else State.REFUSED
-        untouched = not any(step.undos and step.plan and not step.replaced_by for step in reversed(steps))
+        untouched = not any(step.undo_begun and not step.replaced_by for step in reversed(steps))
         return State.HELD if untouched and self.holds else State.UNDO_INCOMPLETE
 
     def current(self, name: str) -> StepState | None:

@@ -49,7 +49,7 @@ def _render(value: object, dialect: str, depth: int) -> str:
         case UUID():
             return f"'{value}'::uuid"
         case Mapping():
-            return _string(_json(value), postgres) + ("::jsonb" if postgres else "::json")
+            return _string(_json(dict(value)), postgres) + ("::jsonb" if postgres else "::json")
         case list() | tuple():
             if depth >= MAX_DEPTH:
                 raise RollbackError(Code.PAST_LIMIT, f"A parameter nests past {MAX_DEPTH} levels.", "Flatten it.")
@@ -125,7 +125,7 @@ def _interval(value: timedelta) -> str:
     return f"('{years * 12 + months} months'::interval + {exact})" if years or months else exact
 
 
-def _json(value: Mapping[object, object]) -> str:
+def _json(value: object) -> str:
     def plain(item: object) -> str:
         if isinstance(item, date | time):
             return item.isoformat()
@@ -134,6 +134,6 @@ def _json(value: Mapping[object, object]) -> str:
         raise TypeError
 
     try:
-        return json.dumps(dict(value), ensure_ascii=False, allow_nan=False, default=plain)
+        return json.dumps(value, ensure_ascii=False, allow_nan=False, default=plain)
     except (TypeError, ValueError, RecursionError):
-        raise _bad("is a dict that cannot be written as JSON", "Keep to text, finite numbers and lists.") from None
+        raise _bad("cannot be written as JSON", "Keep to text, finite numbers and lists.") from None

@@ -92,6 +92,9 @@ def test_a_later_undo_finds_the_function_and_says_that_it_has_changed(dag_of, ho
     assert (result.state, contents(home)) == ("committed", ["new", "new"])
     assert "cannot be loaded" in result.error.message
 
+    file.write_text(source.replace('note("undo " + name)', "1 / 0"))
+    assert client.undo(run.saga.id).state == "undo_incomplete"
+
     file.write_text(source.replace('"undo "', '"new undo "'))
     preview = client.undo(run.saga.id, dry_run=True)
     assert (preview.would_be, log(home)) == ("compensated", [])

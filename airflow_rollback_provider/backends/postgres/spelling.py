@@ -16,7 +16,7 @@ WRITE_COUNTS = (
     "FROM pg_catalog.pg_class WHERE relkind IN ('r', 'm') AND relpersistence <> 't'"
 )
 
-_INTEGERS = ("smallint", "integer", "bigint")
+INTEGERS = ("smallint", "integer", "bigint")
 _TIME = re.compile(r"date|timestamp(\(\d\))? with(out)? time zone")
 _SIZE = re.compile(r"\(([\d,-]+)\)")
 
@@ -65,7 +65,7 @@ class PostgresSpelling(Spelling):
         return f"CAST(CAST('x' || left({self.fingerprint(row)}, 15) AS bit(60)) AS bigint)"
 
     def is_plain(self, column: Column) -> bool:
-        return column.type in _INTEGERS or bool(_TIME.fullmatch(column.type))
+        return column.type in INTEGERS or bool(_TIME.fullmatch(column.type))
 
     def is_text(self, column: Column) -> bool:
         return _bare(column.type) in {"text", "character varying", "character", "bpchar"}
@@ -79,8 +79,8 @@ class PostgresSpelling(Spelling):
         return within_clock(column, f"extract(epoch FROM {value})", since, now, zoned="with time zone" in column.type)
 
     def widens(self, old: str, new: str) -> bool:
-        if old in _INTEGERS and new in _INTEGERS:
-            return _INTEGERS.index(new) > _INTEGERS.index(old)
+        if old in INTEGERS and new in INTEGERS:
+            return INTEGERS.index(new) > INTEGERS.index(old)
         was, now = ([int(n) for n in size[1].split(",")] if (size := _SIZE.search(kind)) else [] for kind in (old, new))
         if {_bare(old), _bare(new)} <= {"text", "character varying"} or _bare(old) == _bare(new) == "numeric":
             return not now or (bool(was) and now[0] >= was[0] and now[1:] == was[1:])
@@ -114,7 +114,7 @@ class PostgresSpelling(Spelling):
         highest = f"(SELECT max(v) FROM ({held} UNION ALL {wanted}) x(v))"
         if column.nullable and column.declared_type == column.type:
             return "NULL"
-        if _bare(column.type) in {*_INTEGERS, "numeric", "date", "double precision"}:
+        if _bare(column.type) in {*INTEGERS, "numeric", "date", "double precision"}:
             return f"{highest} + CAST({number} AS integer)"
         if _TIME.fullmatch(column.type):
             return f"{highest} + {number} * interval '1 second'"

@@ -16,7 +16,6 @@ from airflow_rollback_provider.backends.rows.rules import Rules
 from airflow_rollback_provider.backends.rows.spelling import Spelling
 from airflow_rollback_provider.core.changes import Limits, Listener
 from airflow_rollback_provider.core.errors import Code, RollbackError
-from airflow_rollback_provider.core.outside import Window
 from airflow_rollback_provider.core.plans import TablePlan
 from airflow_rollback_provider.core.ports import Progress
 from airflow_rollback_provider.core.tables import Column, Table
@@ -267,9 +266,6 @@ class Session(ABC):
 
     def require_unraced(self, table: Table, rows: str) -> None:
         """Raise `Contention` if one of the rows, which we deleted, was meanwhile edited unnoticed by the engine."""
-
-    def outlast(self, window: Window) -> None:
-        """End the queries of a protected step that was interrupted, and wait for any that may be its."""
 
     def make_private(self, saved: str) -> None:
         """Leave a new table of saved rows readable by its owner alone."""

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from concurrent.futures import ThreadPoolExecutor
 from threading import Event
+from typing import Any
 
 import pytest
 
@@ -185,7 +186,11 @@ class WindowCases(Cases):
 
     def test_a_window_is_checked_and_limited(self, trial: Trial, db: Harness) -> None:
         positive = Probe(lambda reader: not reader.query("SELECT 1 FROM t WHERE amt = 0"))
-        for more, code in [({"checks": [positive]}, Code.CHECK_FAILED), ({"limits": Limits(1)}, Code.TOO_MANY_ROWS)]:
+        cases: dict[Code, dict[str, Any]] = {
+            Code.CHECK_FAILED: {"checks": [positive]},
+            Code.TOO_MANY_ROWS: {"limits": Limits(1)},
+        }
+        for code, more in cases.items():
             saga_id = trial.begin(on_check_failure="rollback")
             turn = trial.protect(saga_id, **more)
             db.execute(ZERO)

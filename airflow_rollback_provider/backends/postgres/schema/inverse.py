@@ -15,12 +15,12 @@ from airflow_rollback_provider.backends.postgres.schema.properties import Proper
 from airflow_rollback_provider.backends.postgres.schema.renames import rename_back
 from airflow_rollback_provider.backends.postgres.schema.sequences import Position, catch_up, note_position, reposition
 from airflow_rollback_provider.backends.postgres.schema.snapshot import ROUTINES, Item, Snapshot
+from airflow_rollback_provider.backends.postgres.spelling import INTEGERS
 from airflow_rollback_provider.core.migrations import Recast
 from airflow_rollback_provider.core.names import quote
 
 _BEFORE_ATTACHING = ("extension", "enum", "domain", "composite type", *ROUTINES, "sequence", "default", "column")
 _KINDS = (*_BEFORE_ATTACHING, "check", "key", "index", "table", "foreign key", "view", "materialized view")
-_WHOLE_NUMBERS = ("smallint", "integer", "bigint")
 _FRACTIONS = re.compile(r"numeric(\(.*\))?|real|double precision")
 _TEXTS = re.compile(r"text|character( varying)?(\(\d+\))?")
 _FAMILIES = [
@@ -244,6 +244,6 @@ class Undoing:
         old, now = self._old, self._new.items.get(column.id)
         table = old.parent(column)
         interim = now.definition if now and _casts(column.definition, now.definition) else None
-        via = "numeric" if column.definition in _WHOLE_NUMBERS and _FRACTIONS.fullmatch(interim or "") else None
+        via = "numeric" if column.definition in INTEGERS and _FRACTIONS.fullmatch(interim or "") else None
         fills = column in self.added and self._fills(column)
         return Recast(old.sql(table), old.label(table), column.name, column.definition, interim, via, fills)

@@ -9,11 +9,10 @@ from typing import NamedTuple
 
 from airflow_rollback_provider.backends.postgres.schema.snapshot import Item, Snapshot
 from airflow_rollback_provider.backends.postgres.schema.statements import literal
+from airflow_rollback_provider.backends.postgres.spelling import INTEGERS
 from airflow_rollback_provider.backends.rows.session import Session
 from airflow_rollback_provider.core.errors import Code, RollbackError
 from airflow_rollback_provider.core.names import quote
-
-_COUNTABLE = ("smallint", "integer", "bigint")
 
 
 class Position(NamedTuple):
@@ -78,7 +77,7 @@ def reposition(snapshot: Snapshot, item: Item, position: Position, *, fresh: boo
         return
     yield setval
     column = snapshot.items.get(item.props["owned_by"] or "")
-    if column and column.definition in _COUNTABLE:
+    if column and column.definition in INTEGERS:
         # Rows added while it was gone got their numbers elsewhere. Any that it would hand out again are skipped.
         rows = f"SELECT {furthest}({quote(column.name)}) AS n FROM {snapshot.sql(snapshot.parent(column))}"
         passed = f"{position.last} {behind}{'' if position.used else '='} n"
