@@ -66,6 +66,8 @@ class StepRun:
             counts = ", ".join(f"{count:,} {kind}" for kind, count in totals(label).items())
             log.info("%s: %s, in saga %s.", label, counts, self.saga.id)
         for part in parts:
+            for note in part.plan.notes if part.plan else ():
+                log.warning("%s", note)
             for objection in part.objections:
                 log.info("On a failure the saga is held, not undone: %s.", objection)
             for result in part.checks:
