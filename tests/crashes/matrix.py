@@ -17,7 +17,7 @@ from tests.crashes.worlds import World
 
 VARIABLE = "ROLLBACK_TEST_CRASHES"
 DEPTH = os.environ.get(VARIABLE, "")
-"""`wide` kills a task at every call. `all` kills its recoveries at every call too, and takes no short cut."""
+"""`wide` kills a task at every call. `all` kills each of its recoveries at every call too."""
 assert DEPTH in ("", "wide", "all"), f"{VARIABLE} is wide, all or not set."
 
 RETRY, SETTLE, SWEEP = "retry", "settle", "sweep"
