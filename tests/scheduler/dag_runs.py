@@ -55,11 +55,10 @@ class Run:
         report = f"state success for task instance TaskInstanceKey(dag_id='{self.dag_id}', task_id='{task_id}'"
         eventually(lambda: report in self.cluster.logged("scheduler"), f"the executor's report of {task_id}")
 
-    def clear(self, task_id: str, *, downstream: bool = True) -> None:
-        body = {"dag_run_id": self.run_id, "task_ids": [task_id], "include_downstream": downstream}
-        self.cluster.api(
-            "POST", f"dags/{self.dag_id}/clearTaskInstances", body | {"dry_run": False, "only_failed": False}
-        )
+    def clear(self, task_id: str, *, downstream: bool = True, only_failed: bool = False) -> None:
+        body = {"dag_run_id": self.run_id, "task_ids": [task_id], "dry_run": False}
+        options = {"include_downstream": downstream, "only_failed": only_failed}
+        self.cluster.api("POST", f"dags/{self.dag_id}/clearTaskInstances", body | options)
 
     def mark(self, state: str) -> None:
         self.cluster.api("PATCH", self.path, {"state": state})

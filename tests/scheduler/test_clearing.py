@@ -67,17 +67,14 @@ def test_a_committed_step_cleared_with_downstream_runs_in_a_new_saga(scene):
     assert (run.ends(), scene.states, scene.amounts()) == ("success", ["committed"] * 2, BOTH | {2: 22})
 
 
-def test_clearing_the_failed_task_of_a_held_saga_resumes_it(scene):
+@pytest.mark.parametrize("only_failed", [False, True])
+def test_clearing_the_failed_task_of_a_held_saga_resumes_it(scene, only_failed):
     run = scene.start(BREAKS_AT_B.replace('owner="dana"', 'owner="dana", on_failure="escalate"'))
     assert (run.ends(), scene.states, scene.amounts(), scene.told) == ("failed", ["held"], ORIGINAL | {1: 11}, [LIVE])
     scene.mend()
-    run.clear("s.b")
-    assert (run.ends(), scene.states, scene.amounts(), run.tasks["publish"]) == (
-        "success",
-        ["committed"],
-        BOTH,
-        "success",
-    )
+    run.clear("s.b", only_failed=only_failed)
+    assert (run.ends(), run.tasks["publish"]) == ("success", "success")
+    assert (scene.states, scene.amounts()) == (["committed"], BOTH)
     assert (steps_of(scene.saga, Action.STEP_APPLIED), run.task("s.a")["try_number"]) == (["s.a", "s.b"], 1)
 
 
@@ -94,3 +91,16 @@ def test_a_saga_held_by_its_check_commits_once_the_rows_are_mended(scene):
     mended = scene.amounts()
     run.clear("s.reload")
     assert (run.ends(), scene.states, scene.amounts(), mended[1]) == ("success", ["committed"], mended, 11)
+
+
+def test_clearing_the_failed_step_of_a_kept_saga_lets_downstream_run_and_not_the_step(scene):
+    run = scene.start("""
+        with SagaTaskGroup("s", owner="dana") as saga:
+            add("a", 1, checks=[SqlCheck("SELECT * FROM raw.orders WHERE amount = 11")])
+        saga >> publish()
+    """)
+    assert (run.ends(), scene.states) == ("failed", ["held"])
+    scene.command("airflow-rollback", "keep", scene.saga.id, "--reason", "the check is wrong")
+    run.clear("s.a")
+    assert (run.ends(), run.tasks["publish"]) == ("success", "success")
+    assert (scene.states, scene.amounts()) == (["kept"], ORIGINAL | {1: 11})
