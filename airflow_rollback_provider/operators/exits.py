@@ -42,7 +42,8 @@ def skips_of(error: BaseException) -> Any:
 def skip_again(skips: Any) -> NoReturn:
     if skips == _ITSELF:
         raise AirflowSkipException("It was skipped when it ran.")
-    raise DownstreamTasksSkipped(tasks=[task if isinstance(task, str) else tuple(task) for task in skips])
+    tasks = [task if isinstance(task, str) else tuple(task) for task in skips]
+    raise DownstreamTasksSkipped(tasks=tasks)  # type: ignore[no-untyped-call]
 
 
 def ending_of(task: Any, error: BaseException) -> Ending:

@@ -65,7 +65,7 @@ class BeginOperator(_SagaTask):
 
     def _is_entered(self, run: SagaRun) -> bool:
         states: dict[str, list[str | None]] = {}
-        for name, state in run.states_of(self.upstream_list).items():
+        for name, state in run.states_of(list(self.upstream_list)).items():
             states.setdefault(task_id_of(name), []).append(state)
         return is_entered(run.group.wiring.entrances, states)
 
