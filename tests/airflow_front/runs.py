@@ -137,22 +137,22 @@ class Dags:
 
     folder: Path
 
-    def example(self, name: str) -> Any:
+    def example(self, name: str, dag_id: str | None = None) -> Any:
         shutil.copytree(EXAMPLES, self.folder, ignore=shutil.ignore_patterns("*.py"), dirs_exist_ok=True)
-        return self._load(name, (EXAMPLES / f"{name}.py").read_text())
+        return self._load(name, (EXAMPLES / f"{name}.py").read_text(), dag_id)
 
     def write(self, body: str, dag_args: str = "") -> Any:
         name = f"dag_{secrets.token_hex(4)}"
         return self._load(name, dag_source(name, body, dag_args))
 
-    def _load(self, name: str, source: str) -> Any:
+    def _load(self, name: str, source: str, dag_id: str | None = None) -> Any:
         from airflow.dag_processing.dagbag import DagBag
 
         path = self.folder / f"{name}.py"
         path.write_text(source)
         bag = DagBag(path)
         assert not bag.import_errors
-        return bag.dags[name]
+        return bag.dags[dag_id or name]
 
 
 def run_dag(dag: Any, day: str | None = DAY, /, **conf: Any) -> Run:

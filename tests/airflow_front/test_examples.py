@@ -114,6 +114,12 @@ def test_what_is_typed_into_the_form_stays_a_value(dags, warehouse):
     assert warehouse.run("SELECT id FROM raw.orders WHERE status = 'cancelled'") == [(4,)]
 
 
+def test_rollback_dags_undo_a_saga_from_the_form(dags, warehouse):
+    saga_id = RollbackClient().run(warehouse.url, "DELETE FROM raw.orders").saga_id
+    run = run_dag(dags.example("rollback_dags", "rollback_undo"), None, saga_id=saga_id)
+    assert (run.state, warehouse.amounts()) == ("success", ORIGINAL)
+
+
 def test_every_example_is_run_here_and_shown_in_the_docs():
     shown = {name for page in PAGES for name, _ in EMBEDDED.findall(page.read_text())}
     for path in EXAMPLES.glob("*.py"):
