@@ -8,17 +8,29 @@ from typing import TypeVar
 from airflow.exceptions import AirflowException  # type: ignore[attr-defined]
 
 try:
-    from airflow.sdk.exceptions import AirflowFailException, AirflowSkipException, DownstreamTasksSkipped
+    from airflow.sdk.exceptions import (
+        AirflowFailException,
+        AirflowRescheduleException,
+        AirflowSkipException,
+        DownstreamTasksSkipped,
+    )
 except ImportError:  # before Airflow 3.2
     from airflow.exceptions import (  # type: ignore[no-redef]
         AirflowFailException,
+        AirflowRescheduleException,
         AirflowSkipException,
         DownstreamTasksSkipped,
     )
 
 from airflow_rollback_provider.core.errors import RollbackError
 
-__all__ = ["AirflowFailException", "AirflowSkipException", "DownstreamTasksSkipped", "as_task"]
+__all__ = [
+    "AirflowFailException",
+    "AirflowRescheduleException",
+    "AirflowSkipException",
+    "DownstreamTasksSkipped",
+    "as_task",
+]
 
 T = TypeVar("T")
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from dataclasses import replace
+from datetime import UTC, datetime, timedelta
 from typing import TYPE_CHECKING, Any
 
 from airflow.sdk import BaseOperator
@@ -14,7 +15,12 @@ from airflow_rollback_provider.core.saga import Saga, SagaSpec, State
 from airflow_rollback_provider.hooks import dialect_of
 from airflow_rollback_provider.operators.adoption import role_of
 from airflow_rollback_provider.operators.entrances import is_entered
-from airflow_rollback_provider.operators.failures import AirflowFailException, AirflowSkipException, as_task
+from airflow_rollback_provider.operators.failures import (
+    AirflowFailException,
+    AirflowRescheduleException,
+    AirflowSkipException,
+    as_task,
+)
 from airflow_rollback_provider.operators.membership import is_gate, is_step, saga_of
 from airflow_rollback_provider.operators.rendering import Renderer
 from airflow_rollback_provider.operators.saga_run import CLEAR_ALL, FINISHED, SagaRun, passes_over, report, task_id_of
@@ -23,6 +29,8 @@ if TYPE_CHECKING:
     from airflow.sdk import Context
 
     from airflow_rollback_provider.service.escalation_delivery import Route
+
+_LOOK_AGAIN = timedelta(seconds=10)
 
 
 class _SagaTask(BaseOperator):
@@ -223,6 +231,10 @@ class SettleOperator(_SagaTask):
     """Finishes what is left. Unless the saga committed, it tells the owner and fails the run."""
 
     def perform(self, run: SagaRun, context: Context) -> str:
+        if run.to_come(run.group.commit):
+            # Clearing only the failed tasks leaves the undo tasks finished. An edge from `commit` would do instead,
+            # but then Airflow would judge the run by this task alone, and marking it would make the run green.
+            raise AirflowRescheduleException(datetime.now(UTC) + _LOOK_AGAIN)  # type: ignore[no-untyped-call]
         saga = run.ending()
         if saga.state is State.RUNNING:
             run.client.settle(saga.id, run.cause())

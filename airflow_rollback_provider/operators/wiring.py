@@ -99,8 +99,6 @@ class Wiring:
             _link(task, teardowns[0])
         for earlier, later in pairwise(teardowns):
             _link(earlier, later)
-        # Clearing only the failed tasks leaves the undo tasks as they were.
-        _link(self.commit, self.settle)
         if not members:
             _link(self.approve, self.commit)
         self._wired = True

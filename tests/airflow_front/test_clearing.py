@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from datetime import timedelta
+
 from airflow_rollback_provider import RollbackClient
 from tests.airflow_front.runs import Run, run_dag
 from tests.airflow_front.warehouse import BAD_DAY, ORIGINAL
@@ -99,7 +101,8 @@ def test_marking_the_failed_step_of_a_kept_saga_lets_downstream_run(dags, wareho
     assert (run.state, run.tasks["down"], warehouse.amounts()[3]) == ("success", "success", 30)
 
 
-def test_clearing_only_the_failed_tasks_resumes_a_held_saga(dags, warehouse):
+def test_clearing_only_the_failed_tasks_resumes_a_held_saga(dags, warehouse, monkeypatch):
+    monkeypatch.setattr("airflow_rollback_provider.operators.lifecycle._LOOK_AGAIN", timedelta(0))
     run = run_dag(dags.write(HELD), BAD_DAY)
     warehouse.run("UPDATE raw.orders SET amount = 1 WHERE amount IS NULL")
     run.clear("s.begin", only_failed=True)

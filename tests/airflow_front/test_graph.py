@@ -41,7 +41,7 @@ def test_the_graph_of_two_steps():
         "down": {"s.commit"},
         "s.undo_b": {"s.begin", "s.a", "s.b", "s.commit"},
         "s.undo_a": {"s.begin", "s.undo_b"},
-        "s.settle": {"s.begin", "s.commit", "s.undo_a"},
+        "s.settle": {"s.begin", "s.undo_a"},
     }
     assert {task.task_id for task in dag.tasks if task.is_teardown} == {"s.undo_a", "s.undo_b", "s.settle"}
     assert dag.get_task("s.begin").is_setup
