@@ -12,6 +12,7 @@ from airflow.sdk import BaseOperator
 from airflow_rollback_provider.core.codec import dump
 from airflow_rollback_provider.core.errors import Code, RollbackError
 from airflow_rollback_provider.core.saga import Saga, SagaSpec, State
+from airflow_rollback_provider.core.step_names import task_id_of
 from airflow_rollback_provider.hooks import dialect_of
 from airflow_rollback_provider.operators.adoption import role_of
 from airflow_rollback_provider.operators.entrances import is_entered
@@ -23,7 +24,7 @@ from airflow_rollback_provider.operators.failures import (
 )
 from airflow_rollback_provider.operators.membership import is_gate, is_step, saga_of
 from airflow_rollback_provider.operators.rendering import Renderer
-from airflow_rollback_provider.operators.saga_run import CLEAR_ALL, FINISHED, SagaRun, passes_over, report, task_id_of
+from airflow_rollback_provider.operators.saga_run import CLEAR_ALL, FINISHED, SagaRun, passes_over, report
 
 if TYPE_CHECKING:
     from airflow.sdk import Context

@@ -16,6 +16,7 @@ from airflow_rollback_provider.core.codec import dump
 from airflow_rollback_provider.core.errors import Code, RollbackError
 from airflow_rollback_provider.core.outside import Ending, OutsideStep, Protected
 from airflow_rollback_provider.core.plans import Effect
+from airflow_rollback_provider.core.step_names import task_id_of
 from airflow_rollback_provider.effects.python import call, digest_of, named_by, unfilled
 from airflow_rollback_provider.hooks.dag_files import place_of
 from airflow_rollback_provider.operators import exits
@@ -24,7 +25,6 @@ from airflow_rollback_provider.operators.dates import require_dates
 from airflow_rollback_provider.operators.failures import as_task
 from airflow_rollback_provider.operators.membership import is_a, is_step, reaches_out
 from airflow_rollback_provider.operators.rendering import Renderer
-from airflow_rollback_provider.operators.saga_run import task_id_of
 from airflow_rollback_provider.operators.step_run import StepRun
 from airflow_rollback_provider.operators.terms import StepRole, slices_of
 

@@ -13,6 +13,7 @@ from airflow_rollback_provider.core.checks import Check
 from airflow_rollback_provider.core.errors import Code, Problem, RollbackError
 from airflow_rollback_provider.core.events import Action
 from airflow_rollback_provider.core.saga import Saga, State, StepState
+from airflow_rollback_provider.core.step_names import step_name, task_id_of, whole_step
 from airflow_rollback_provider.hooks.dag_files import find_functions, functions_in
 from airflow_rollback_provider.operators.adoption import role_of
 from airflow_rollback_provider.operators.membership import is_a, is_check, is_step
@@ -27,19 +28,6 @@ log = logging.getLogger(__name__)
 
 FINISHED = ("success", "failed", "skipped", "upstream_failed")
 CLEAR_ALL = "Clear {} with Downstream, so that the whole saga runs again."
-
-
-def step_name(task_id: str, map_index: int | None) -> str:
-    return task_id if map_index is None or map_index < 0 else f"{task_id}[{map_index}]"
-
-
-def task_id_of(name: str) -> str:
-    return whole_step(name).partition("[")[0]
-
-
-def whole_step(name: str) -> str:
-    """A migration's parts, a step's batches and its later tries are the ledger's steps `name#1`, `name#2`, ..."""
-    return name.partition("#")[0]
 
 
 def passes_over(saga: Saga) -> bool:

@@ -8,8 +8,9 @@ from typing import TYPE_CHECKING, Any
 
 from airflow_rollback_provider.core.errors import Code, RollbackError
 from airflow_rollback_provider.core.saga import State, StepState
+from airflow_rollback_provider.core.step_names import step_name, whole_step
 from airflow_rollback_provider.operators.membership import saga_of
-from airflow_rollback_provider.operators.saga_run import SagaRun, passes_over, step_name, whole_step
+from airflow_rollback_provider.operators.saga_run import SagaRun, passes_over
 
 if TYPE_CHECKING:
     from airflow.sdk import Context

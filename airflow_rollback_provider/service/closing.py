@@ -14,6 +14,7 @@ from airflow_rollback_provider.core.events import Action
 from airflow_rollback_provider.core.outside import Closing, Ending
 from airflow_rollback_provider.core.plans import UndoPlan
 from airflow_rollback_provider.core.saga import Saga, StepState
+from airflow_rollback_provider.core.step_names import whole_step
 from airflow_rollback_provider.service.journal import Journal, new_id
 from airflow_rollback_provider.service.presence import POLL
 from airflow_rollback_provider.service.receipts import record_aborted, record_applied
@@ -116,7 +117,7 @@ def _still_open(journal: Journal, targets: Targets, saga_id: str, name: str) -> 
 def _problem(step: StepState, ending: Ending, limits: Limits | None) -> Problem | None:
     if ending is not Ending.DONE:
         how = "failed" if ending is Ending.FAILED else "was killed, timed out or abandoned"
-        return Problem(Code.TASK_FAILED.value, f"The task {step.name.partition('#')[0]} {how}.", "Read its log.")
+        return Problem(Code.TASK_FAILED.value, f"The task {whole_step(step.name)} {how}.", "Read its log.")
     if step.plan and step.plan.strayed:
         return Problem(
             Code.OUTSIDE_SLICE.value,

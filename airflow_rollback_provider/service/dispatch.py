@@ -10,6 +10,7 @@ from airflow_rollback_provider.core.codec import load
 from airflow_rollback_provider.core.errors import Code, Problem
 from airflow_rollback_provider.core.events import Action, Event
 from airflow_rollback_provider.core.saga import Saga, State
+from airflow_rollback_provider.core.step_names import task_id_of
 
 LEASE = timedelta(minutes=10)
 """How long a sender that has not reported is taken to be alive."""
@@ -158,6 +159,6 @@ def cause_of(saga: Saga) -> tuple[str, ...]:
         return (saga.id,)
     cause = saga.stop.cause
     checks = {result.name for result in saga.all_checks if result.blocks} if cause.code == Code.CHECK_FAILED else ()
-    steps = {step.name.partition("#")[0].partition("[")[0] for step in saga.steps.values() if step.error == cause}
+    steps = {task_id_of(step.name) for step in saga.steps.values() if step.error == cause}
     unnamed = cause.message if cause.code in {Code.CHECK_FAILED, Code.TASK_FAILED} else ""
     return (saga.spec.origin["dag_id"], saga.spec.name, cause.code, *sorted(checks or steps or [unnamed]))

@@ -9,7 +9,7 @@ from typing import Any
 
 from airflow_rollback_provider.core.errors import RollbackError
 from airflow_rollback_provider.core.events import Action, Event
-from airflow_rollback_provider.core.saga import Saga, State
+from airflow_rollback_provider.core.saga import Saga
 from airflow_rollback_provider.service.dispatch import LEASE, Delivery, Dispatch, Route, cause_of, is_news
 from airflow_rollback_provider.service.escalation import Escalation
 from airflow_rollback_provider.service.journal import Journal
@@ -55,11 +55,7 @@ def expiry_warnings(
     groups: dict[tuple[str, str], tuple[Route, list[Saga]]] = {}
     for saga in _oldest_first(sagas):
         undoable = not saga.pruned and any(s.plan and (s.plan.calls_back or not s.plan.empty) for s in saga.live)
-        if (
-            undoable
-            and saga.state in {State.COMMITTED, State.KEPT}
-            and now < saga.expires_at <= now + lead + DIGEST_SPAN
-        ):
+        if undoable and saga.accepted and now < saga.expires_at <= now + lead + DIGEST_SPAN:
             for route in routes_of(saga):
                 last = _last(saga, EXPIRY, route.name)
                 if last is None or last.action != Action.NOTICE_DELIVERED:

@@ -9,6 +9,7 @@ from contextlib import contextmanager
 
 from airflow_rollback_provider.core.errors import Code, RollbackError
 from airflow_rollback_provider.core.ports import Progress
+from airflow_rollback_provider.core.step_names import whole_step
 from airflow_rollback_provider.ledger import Ledger
 from airflow_rollback_provider.ledger.presence import Lock
 
@@ -51,7 +52,7 @@ class Presence:
     @contextmanager
     def alone(self, saga_id: str, step: str, timeout: float | None = None) -> Iterator[Lock]:
         """Wait until no other process is running the step, in any of its tries, or its undo."""
-        lock = self._ledger.lock(f"{saga_id}/{step.partition('#')[0]}")
+        lock = self._ledger.lock(f"{saga_id}/{whole_step(step)}")
         deadline = time.monotonic() + self.patience(timeout)
         said = False
         while not lock.take():

@@ -11,6 +11,7 @@ from airflow_rollback_provider.cli.page import Cell, Page
 from airflow_rollback_provider.core.events import Action
 from airflow_rollback_provider.core.folding import folded
 from airflow_rollback_provider.core.saga import Saga, State, StepState
+from airflow_rollback_provider.core.step_names import whole_step
 from airflow_rollback_provider.service.dispatch import Dispatch, triggered_by
 from airflow_rollback_provider.service.results import result_of
 
@@ -66,7 +67,7 @@ def _describe(page: Page, saga: Saga) -> None:
     seen = set()
     for step in folded(saga).steps.values():
         # Each part of a step records the whole of its statements.
-        statements = (step.name.partition("#")[0], _statements(step.request.get("change", {})))
+        statements = (whole_step(step.name), _statements(step.request.get("change", {})))
         _step(page, saga, step, "" if statements in seen else statements[1])
         seen.add(statements)
     reports = result_of(saga).steps
