@@ -27,6 +27,8 @@ if TYPE_CHECKING:
         VacuumOperator,
         WarehouseResizeOperator,
     )
+    from airflow_rollback_provider.playbook import Playbook
+    from airflow_rollback_provider.remediation import RemediationTaskGroup
     from airflow_rollback_provider.task_group import SagaTaskGroup
 
 __version__ = "0.1.0"
@@ -42,6 +44,8 @@ __all__ = [
     "GitChangeOperator",
     "Migration",
     "MigrationOperator",
+    "Playbook",
+    "RemediationTaskGroup",
     "RollbackClient",
     "RollbackError",
     "SagaDagRunOperator",
@@ -66,6 +70,8 @@ _HOMES = {
     "GitChangeOperator": "operators",
     "Migration": "core.migrations",
     "MigrationOperator": "operators",
+    "Playbook": "playbook",
+    "RemediationTaskGroup": "remediation",
     "RollbackClient": "client",
     "RollbackError": "core.errors",
     "SagaDagRunOperator": "operators",

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-import getpass
 import os
+import pwd
+from collections.abc import Iterator
 from datetime import UTC, datetime, timedelta
 from functools import cached_property
 from itertools import islice
@@ -11,6 +12,8 @@ from itertools import islice
 from airflow_rollback_provider.backends.base import Finding
 from airflow_rollback_provider.core.changes import Limits
 from airflow_rollback_provider.core.errors import Code, Problem, RollbackError
+from airflow_rollback_provider.core.policy import NO_POLICY, Policy
+from airflow_rollback_provider.core.policy_file import parse_policy
 from airflow_rollback_provider.core.ports import Progress
 from airflow_rollback_provider.core.saga import Saga
 from airflow_rollback_provider.hooks import AirflowConnections, hide
@@ -20,11 +23,13 @@ from airflow_rollback_provider.hooks.run_control import AirflowRuns
 from airflow_rollback_provider.hooks.runs import DatabaseRuns
 from airflow_rollback_provider.ledger import Ledger
 from airflow_rollback_provider.notifications.courier import Courier
-from airflow_rollback_provider.service.bulk import Bulk
+from airflow_rollback_provider.service import reporting
 from airflow_rollback_provider.service.dispatch import Dispatch, is_news, recorded_routes
 from airflow_rollback_provider.service.escalation_delivery import NO_ROUTE
+from airflow_rollback_provider.service.halting import Halting
 from airflow_rollback_provider.service.notices import is_failing
 from airflow_rollback_provider.service.paging import RECENT_SAGAS
+from airflow_rollback_provider.service.policies import recorded_policies, recorded_policy_text
 from airflow_rollback_provider.service.selection import BackfillRun
 from airflow_rollback_provider.service.survey import Survey
 from airflow_rollback_provider.service.sweeping import Runs, Sweep, SweepReport
@@ -38,7 +43,7 @@ from airflow_rollback_provider.settings import (
 )
 
 
-class RollbackClient(Bulk):
+class RollbackClient(Halting):
     """Runs and undoes changes. Given a ledger and URLs, it imports Airflow only to send an escalation.
 
     :param ledger: a SQLite file or a Postgres URL. By default `[rollback] ledger_url`, else the connection
@@ -74,6 +79,7 @@ class RollbackClient(Bulk):
             progress=progress,
             hide=hide,
             lock_timeout=self.settings.lock_timeout if lock_timeout is None else Limits(0, lock_timeout).lock_timeout,
+            policy_file=self.settings.policy_file,
         )
         self.targets.functions = find_functions
         self.targets.runs = AirflowRuns(self._has_configured_ledger)
@@ -98,6 +104,17 @@ class RollbackClient(Bulk):
             self, runs or DatabaseRuns(self._has_configured_ledger), dry_run=dry_run, patient=patient, now=now, **spans
         )
 
+    def report(self, domain: str | None = None, days: float = reporting.DEFAULT_DAYS) -> list[reporting.DomainReport]:
+        """Each domain's record over the last `days`, and whether that earns it the next level."""
+        return reporting.report(self.gate, domain, days, datetime.now(UTC))
+
+    def policy(self, hash: str | None = None) -> Policy:
+        """The one in force; or the one that the ledger has kept under a receipt's `policy_hash`."""
+        if hash is None:
+            return self.journal.policy.read()
+        _, text = recorded_policy_text(self.ledger, hash)
+        return parse_policy(text) if text else NO_POLICY
+
     def backfill(self, number: int) -> tuple[BackfillRun, ...]:
         """The runs of one of Airflow's backfills, from its database, for a `Selection`."""
         return tuple(DatabaseRuns(self._has_configured_ledger).backfill(number))
@@ -120,7 +137,7 @@ class RollbackClient(Bulk):
         except RollbackError as error:
             recent, undelivered = [], []
             findings.append(Finding("escalations", "", error.problem))
-        findings += self._route_findings(recent)
+        findings += [*self._policy_findings(), *self._route_findings(recent)]
         if undelivered:
             message = f"The escalations of {len(undelivered):,} sagas are undelivered: {', '.join(undelivered[:5])}."
             fix = "Mend the route, and run `airflow-rollback sweep`."
@@ -137,6 +154,24 @@ class RollbackClient(Bulk):
     def _has_configured_ledger(self) -> bool:
         return Ledger(_configured_ledger(self.settings)[0]).location == self.ledger.location
 
+    def _policy_findings(self) -> Iterator[Finding]:
+        try:
+            policy, halts, earlier = self.policy(), self.halts(), recorded_policies(self.ledger)
+        except RollbackError as error:
+            yield Finding("policy", "", error.problem)
+            return
+        if policy.text:
+            yield Finding("policy", f"{self.settings.policy_file}, with the hash {policy.hash[:12]}")
+        else:
+            others = ", though other processes have written this ledger under a policy" * bool(earlier)
+            yield Finding("policy", f"none, so every domain is at L3{others}", warning=bool(earlier))
+        yield from (Finding("halt", halt.error.message, warning=True) for halt in halts)
+        people = {name for rules in policy.domains.values() for name in (rules.owner, *rules.named) if name}
+        for name in sorted(people):
+            routes = self.courier.default_routes(name)
+            yield from (Finding(f"route to {name}", route.name, self.courier.probe(route)) for route in routes)
+            yield from [Finding(f"route to {name}", "", NO_ROUTE)] * (not routes)
+
     def _route_findings(self, recent: list[Saga]) -> list[Finding]:
         """The default route, and those of each group's latest run."""
         default = self.courier.default_routes("{owner}")
@@ -145,8 +180,11 @@ class RollbackClient(Bulk):
             for saga in reversed(recent)
             if "dag_id" in saga.spec.origin
         }
-        routes = {"default route": default} if default or not groups else {}
-        routes |= {name: list(recorded_routes(saga)) or default for name, saga in groups.items()}
+        routes = {"default route": default} if default or not (groups or self.settings.policy_file) else {}
+        routes |= {
+            name: (list(recorded_routes(saga)) or default or self.default_routes_of(saga))
+            for name, saga in groups.items()
+        }
         unique = {route.name: route for found in routes.values() for route in found}
         problems = {name: self.courier.probe(route, connect=True) for name, route in unique.items()}
         return [
@@ -166,7 +204,8 @@ def _configured_ledger(settings: Settings) -> tuple[str, str]:
 
 
 def _os_user() -> str:
+    """By the process's id, and not by $USER, with which anyone could approve as anyone."""
     try:
-        return getpass.getuser()
-    except (KeyError, OSError):  # a container's user may have no name
+        return pwd.getpwuid(os.getuid()).pw_name
+    except KeyError:  # a container's user may have no name
         return f"uid {os.getuid()}"

@@ -29,6 +29,11 @@ OPTIONS = {
         sensitive=True,
     ),
     "ledger_key": _option("Makes the ledger's hash chain an HMAC. Every writer needs the same key.", sensitive=True),
+    "policy_file": _option(
+        "The policy: a TOML file that gives each domain its level, its approvers and their addresses. A relative\n"
+        "path is from AIRFLOW_HOME. Without it, every domain is at L3.",
+        "/opt/airflow/rollback-policy.toml",
+    ),
     "retention_days": _option(
         "Days for which a saga can be undone, unless its group says otherwise.", default="30", kind="float"
     ),

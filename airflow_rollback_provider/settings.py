@@ -24,6 +24,7 @@ LEDGER_CONN_ID = "rollback_default"
 class Settings:
     ledger_url: str = field(repr=False)
     ledger_key: str = field(repr=False)
+    policy_file: str
     retention_days: float
     lock_timeout: float | None
     notify_email: str
@@ -63,6 +64,7 @@ def read_settings() -> Settings:
     check_retention(days)
     remind, warn = (_span(name, values.pop(name)) for name in ("remind_minutes", "expiry_warning_days"))
     manifests, events = _paths(values.pop("dbt_manifests")), _flag("asset_events", values.pop("asset_events"))
+    values["policy_file"] = values["policy_file"] and str(airflow_home() / values["policy_file"])
     return Settings(
         retention_days=days,
         lock_timeout=timeout,

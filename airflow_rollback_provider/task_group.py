@@ -12,10 +12,11 @@ from airflow.sdk import task as task_decorator
 
 from airflow_rollback_provider.core.changes import Batch, Limits, Slice
 from airflow_rollback_provider.core.checks import Check
-from airflow_rollback_provider.core.errors import Code, RollbackError
+from airflow_rollback_provider.core.policy import same_name
 from airflow_rollback_provider.core.saga import SagaSpec, check_retention
-from airflow_rollback_provider.notifications.escalate import EscalateWithUndo, notifiers_in
+from airflow_rollback_provider.notifications.escalate import EscalateWithUndo, notifiers_in, on_dag
 from airflow_rollback_provider.operators.adoption import Role, adopt, role_of
+from airflow_rollback_provider.operators.asking import FIELDS
 from airflow_rollback_provider.operators.casting import cast, protection, stock_role
 from airflow_rollback_provider.operators.membership import (
     bad_dag,
@@ -28,7 +29,7 @@ from airflow_rollback_provider.operators.membership import (
 from airflow_rollback_provider.operators.outside import IrreversibleRole, PythonRole
 from airflow_rollback_provider.operators.reading import CheckRole
 from airflow_rollback_provider.operators.rendering import as_tuple
-from airflow_rollback_provider.operators.terms import StepRole, batch_of
+from airflow_rollback_provider.operators.terms import StepRole, batch_of, consequences_of
 from airflow_rollback_provider.operators.wiring import Wiring
 
 T = TypeVar("T")
@@ -42,9 +43,11 @@ class SagaTaskGroup(TaskGroup):
     :param owner: the person who answers for the saga.
     :param notify: Airflow notifiers or callables; by default the route in `[rollback]`.
     :param checks: judge the whole saga before it commits.
-    :param level: `L3`, the default, holds a failed check for the owner. `L4` undoes it.
+    :param pre_checks: must pass before any step. Each names its `conn_id`.
+    :param level: `L0` to `L4`. It counts only where it is stricter than the policy's for `domain`.
+    :param steer: the DAG's params that an approver may change.
     :param on_failure: `rollback` or `escalate`, when a task fails.
-    :param on_check_failure: the same, when a check fails; by default as `level` says.
+    :param on_check_failure: the same, when a check fails; by default `rollback` only at L4.
     :param on_conflict: `stop` or `skip`, when an automatic undo meets another writer's change.
     :param on_overlap: `refuse` forbids writing where a held saga has written.
     :param retention_days: for how long it can be undone; by default `[rollback] retention_days`.
@@ -68,25 +71,31 @@ class SagaTaskGroup(TaskGroup):
         retention_days: float | None = None,
         undo_attempts: int = 3,
         undo_args: Mapping[str, Any] | None = None,
+        pre_checks: Sequence[Check] | Check = (),
+        steer: Sequence[str] | str = (),
         **kwargs: Any,
     ) -> None:
         if not group_id:
             raise bad_dag("A SagaTaskGroup has no group_id.", "Give it a name.")
         super().__init__(group_id=group_id, **kwargs)
-        by_level = _on_check_failure(level)
         self.spec = SagaSpec(
             owner,
             domain,
             str(self.group_id),
             on_failure=on_failure,
-            on_check_failure=by_level if on_check_failure is None else on_check_failure,
+            on_check_failure=on_check_failure,
             on_conflict=on_conflict,
             on_overlap=on_overlap,
             undo_attempts=undo_attempts,
+            level=None if level is None else str(level),
         )
         check_retention(retention_days or 0)
         self.retention_days = retention_days
         self.checks: tuple[Check, ...] = as_tuple(checks)
+        self.pre_checks: tuple[Check, ...] = as_tuple(pre_checks)
+        self.steer: tuple[str, ...] = as_tuple(steer)
+        self.remediation: Any = None
+        self._require_usable()
         self.outlets: dict[str, list[Any]] = {}
         self._notifiers = notifiers_in(notify)
         self.joined: list[SagaTaskGroup] = []
@@ -103,7 +112,7 @@ class SagaTaskGroup(TaskGroup):
             outer._take_in(self)
             return
         self.settle.on_failure_callback = [EscalateWithUndo(), *self.settle.on_failure_callback]
-        for callback in self._dag_callbacks():
+        for callback in on_dag(self.dag):
             callback.watch(self.dag)
 
     def protect(
@@ -122,6 +131,7 @@ class SagaTaskGroup(TaskGroup):
         statement_timeout: float | None = None,
         max_bytes: int | None = None,
         batch: Batch | None = None,
+        consequence: Sequence[str] | str = (),
     ) -> T:
         """Make any task a step: all that changes in `writes` while it runs is taken for its work.
 
@@ -131,9 +141,11 @@ class SagaTaskGroup(TaskGroup):
         :param sole_writer: nobody else writes the slices meanwhile, so it may be undone without asking its owner.
         :param triggers: on Postgres, tell its writes from others' with capture triggers.
         :param rebuilds: it may also make, replace, alter or drop the tables and views in `writes`, as dbt does.
+        :param consequence: its class, such as `deletes` or `spend`, where that is not `compensable`.
         """
         limits = Limits(max_rows, lock_timeout, statement_timeout, max_bytes)
         terms = StepRole(conn_id, writes, checks, pre_checks, limits, batch_of("a protected task", batch))
+        terms = replace(terms, consequences=consequences_of(consequence))
         return cast(self, "protect", task, lambda found: protection(found, terms, sole_writer, triggers, rebuilds))
 
     def step(
@@ -144,6 +156,7 @@ class SagaTaskGroup(TaskGroup):
         *,
         checks: Sequence[Check] | Check = (),
         pre_checks: Sequence[Check] | Check = (),
+        consequence: Sequence[str] | str = (),
         **task_args: Any,
     ) -> Callable[[Callable[..., Any]], Any]:
         """Like `@task`, for a function that has its own undo. Each of the functions is given the values that it names.
@@ -156,6 +169,7 @@ class SagaTaskGroup(TaskGroup):
         for name, function in {**functions, **({} if capture is None else {"capture": capture})}.items():
             _require_plain_function(name, function)
         role = PythonRole(checks=checks, pre_checks=pre_checks, functions=functions, capture=capture)
+        role = replace(role, consequences=consequences_of(consequence))
 
         def decorate(function: Callable[..., Any]) -> Any:
             _default_key(function)
@@ -181,7 +195,11 @@ class SagaTaskGroup(TaskGroup):
     @property
     def notifiers(self) -> list[Any]:
         """Its own, its inner sagas', and those of an `EscalateWithUndo` on the DAG."""
-        return notifiers_in([self._notifiers, [inner._notifiers for inner in self.joined], self._dag_callbacks()])
+        return notifiers_in([self._notifiers, [inner._notifiers for inner in self.joined], on_dag(self.dag)])
+
+    @property
+    def all_pre_checks(self) -> list[Check]:
+        return [check for group in (self, *self.joined) for check in group.pre_checks]
 
     def blocks(self) -> tuple[str, ...]:
         """What does not happen unless the saga commits."""
@@ -212,12 +230,25 @@ class SagaTaskGroup(TaskGroup):
                 self._admit(task)
             self.wiring.wire()
 
-    def _dag_callbacks(self) -> list[EscalateWithUndo]:
-        return [each for each in as_tuple(self.dag.on_failure_callback) if isinstance(each, EscalateWithUndo)]
+    def _require_usable(self) -> None:
+        if not all(getattr(check, "conn_id", None) for check in self.pre_checks):
+            raise bad_dag(f"A pre-check of the saga {self.group_id} has no database.", "Give each a conn_id.")
+        for name in self.steer:
+            if name in FIELDS or name not in self.dag.params:
+                raise bad_dag(
+                    f"{name!r} cannot be steered in the saga {self.group_id}.",
+                    f"Name params of the DAG, other than {' and '.join(FIELDS)}.",
+                )
 
     def _take_in(self, inner: SagaTaskGroup) -> None:
         """Where the two differ, the choice that leaves more to a person applies to both."""
+        if inner.steer or not (inner.spec.domain == "default" or same_name(inner.spec.domain, self.spec.domain)):
+            raise bad_dag(
+                f"The saga {inner.group_id} joins {self.group_id}, and so cannot have a domain or steer= of its own.",
+                "Give those to the outer group, or put the two sagas one after the other.",
+            )
         self.joined.append(inner)
+        self.spec = replace(self.spec, level=min(filter(None, (self.spec.level, inner.spec.level)), default=None))
         for name, careful in (("on_failure", "escalate"), ("on_check_failure", "escalate"), ("on_overlap", "refuse")):
             if getattr(inner.spec, name) == careful:
                 self.spec = replace(self.spec, **{name: careful})  # type: ignore[arg-type]
@@ -243,19 +274,6 @@ class SagaTaskGroup(TaskGroup):
             task.outlets = [outlet for outlet in task.outlets if isinstance(outlet, AssetAlias)]
             self.outlets.setdefault(task.task_id, []).extend(moved)
             self.commit.outlets += [outlet for outlet in moved if outlet not in self.commit.outlets]
-
-
-def _on_check_failure(level: str | int | None) -> str | None:
-    name = "L3" if level is None else "L" + str(level).upper().removeprefix("L")
-    if name in ("L0", "L1", "L2"):
-        raise RollbackError(
-            Code.BAD_ARGUMENT,
-            f"Level {name} needs a person's approval before the change, which this release cannot ask for.",
-            "Use L3 or L4, and put an ApprovalOperator before the group.",
-        )
-    if name not in ("L3", "L4"):
-        raise RollbackError(Code.BAD_ARGUMENT, f"level cannot be {level!r}.", "Use 'L3' or 'L4'.")
-    return "rollback" if name == "L4" else None
 
 
 def _require_plain_function(name: str, function: Any) -> None:

@@ -11,7 +11,7 @@ with (
     SagaTaskGroup(
         "cancel",
         owner="dana",
-        level="L4",
+        on_check_failure="rollback",
         checks=[SqlCheck("SELECT * FROM raw.daily_totals WHERE amount <= 0", name="no day is emptied")],
     ),
 ):

@@ -28,7 +28,10 @@ def announce(ds):
     print(f"{ds} is closed")
 
 
-with DAG("close_day", params={"folder": "/tmp"}), SagaTaskGroup("close", owner="dana", level="L4") as saga:
+with (
+    DAG("close_day", params={"folder": "/tmp"}),
+    SagaTaskGroup("close", owner="dana", on_check_failure="rollback") as saga,
+):
 
     @saga.step(undo=put_back, capture=read, confirm=lambda path, captured: read(path) == captured)
     def mark_closed(path, ds):

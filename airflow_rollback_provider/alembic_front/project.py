@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import hashlib
 import inspect
 import os
 import sys
@@ -56,6 +57,15 @@ class Project:
                     yield opened
             finally:
                 sys.path[:] = search_path
+
+    def digest(self) -> str:
+        """Of its revisions' files."""
+        try:
+            with self.opened() as environment:
+                files = [Path(revision.path).read_bytes() for revision in environment.script.walk_revisions()]
+        except Exception as error:
+            raise self.failure(error) from None
+        return hashlib.sha256(repr([sorted(files), sorted(self.x.items())]).encode()).hexdigest()
 
     def configure(self, environment: EnvironmentContext, **how: Any) -> None:
         environment.configure(**{**self.options, **how})

@@ -85,6 +85,13 @@ def build(program: str) -> Parser:
         ("restore", "take a whole table back to before a saga, from the warehouse's history", _restore),
         ("keep", "accept a held or partly undone saga as it stands", _keep),
         ("ack", "stop the reminders about a held or partly undone saga", _ack),
+        ("approve", "let a command's plan run", _approve),
+        ("reject", "refuse a command's plan, or send it back", _reject),
+        ("halt", "let no step start or commit; undos still run", _halt),
+        ("unhalt", "lift a halt", _switch),
+        ("reset", "reset a domain's circuit breaker", _reset),
+        ("report", "show each domain's record, and whether it has earned the next level", _report),
+        ("policy", "check and show the policy, or read an earlier one from the ledger", _policy),
         ("list", "list sagas, newest first", _list),
         ("show", "show what a saga did, and what can be done about it", _show),
         ("audit", "print the ledger's receipts", _audit),
@@ -204,7 +211,8 @@ def _run(parser: Parser) -> None:
     add("--suite", action="append", default=[], metavar="S.json", help="a Great Expectations suite; may be repeated")
     add("--on-check-failure", choices=("escalate", "rollback"), help="hold the change (the default), or withdraw it")
     add("--owner", metavar="NAME", help="who answers for it (default: the OS user)")
-    add("--domain", metavar="NAME", default="default", help="the team or tenant on its receipts")
+    add("--domain", metavar="NAME", default="default", help="whose rules in the policy apply")
+    add("--wait", action="store_true", help="if it needs approval, wait for the answer and then run it")
     add(
         "--param",
         type=values.assignment,
@@ -279,6 +287,43 @@ def _keep(parser: Parser) -> None:
 def _ack(parser: Parser) -> None:
     _saga_id(parser, nargs="?")
     _decision(parser, needs_reason=False)
+
+
+def _approve(parser: Parser) -> None:
+    _saga_id(parser)
+    parser.add_argument("--comment", metavar="TEXT", help="for the receipt and the requester")
+
+
+def _reject(parser: Parser) -> None:
+    _approve(parser)
+    parser.add_argument("--send-back", action="store_true", help="ask for it to be revised, as the comment says")
+
+
+def _switch(parser: Parser) -> None:
+    scope = parser.add_mutually_exclusive_group()
+    scope.add_argument("--domain", metavar="D", help="only this domain (default: everything)")
+    scope.add_argument("--saga", metavar="ID", help="only this saga, and those that it started")
+    parser.add_argument("--reason", metavar="TEXT", help="why, for the receipt")
+
+
+def _halt(parser: Parser) -> None:
+    _switch(parser)
+    _credentials(parser)
+
+
+def _reset(parser: Parser) -> None:
+    parser.add_argument("--domain", metavar="D", required=True, help="the domain that is held at L2")
+    parser.add_argument("--reason", metavar="TEXT", required=True, help="why, for the receipt")
+
+
+def _report(parser: Parser) -> None:
+    parser.add_argument("--domain", metavar="D", help="only this domain")
+    parser.add_argument("--days", type=values.amount, metavar="N", help="the sagas of the last N days (default: 30)")
+
+
+def _policy(parser: Parser) -> None:
+    parser.add_argument("hash", nargs="?", metavar="HASH", help="a receipt's policy_hash, or its first 6 characters")
+    parser.add_argument("--history", action="store_true", help="list the policies that the ledger has kept")
 
 
 def _list(parser: Parser) -> None:

@@ -6,11 +6,13 @@ from collections.abc import Iterable
 from datetime import UTC, datetime
 from typing import Any
 
+from airflow_rollback_provider.core.approvals import Proposal
 from airflow_rollback_provider.core.codec import dump
 from airflow_rollback_provider.core.errors import Code
 from airflow_rollback_provider.core.folding import folded
 from airflow_rollback_provider.core.plans import RestorePoint, UndoOutcome, UndoPlan
 from airflow_rollback_provider.core.saga import Saga, StepState
+from airflow_rollback_provider.service import narration
 from airflow_rollback_provider.service.dispatch import Dispatch
 from airflow_rollback_provider.service.restoring import RestorePreview
 from airflow_rollback_provider.service.results import Rehearsal, Result
@@ -79,7 +81,31 @@ def detail(saga: Saga) -> dict[str, Any]:
         "checks": saga.all_checks,
         "remains": saga.remains,
         "objections": saga.objections,
+        "policy_hash": saga.events[0].policy_hash,
+        "approvals": approvals(saga),
+        "plan": plan(saga.written),
+        "attempts": list(narration.attempts(saga)),
     }
+
+
+def approvals(saga: Saga) -> list[dict[str, Any]]:
+    return [
+        {
+            "verdict": each.verdict,
+            "by": each.by,
+            "comment": each.comment,
+            "task": each.asker or None,
+            "people": each.people,
+            "then": each.then,
+            "expires_at": each.deadline if each in saga.awaited else None,
+            "plan": plan(each.proposal),
+        }
+        for each in saga.approvals
+    ]
+
+
+def plan(proposal: Proposal | None) -> dict[str, Any] | None:
+    return {"id": proposal.id, **dump(proposal)} if proposal else None
 
 
 def of_rehearsal(rehearsal: Rehearsal) -> dict[str, Any]:

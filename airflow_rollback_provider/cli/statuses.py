@@ -13,7 +13,7 @@ INTERRUPTED = 130
 
 _CHANGE_DATA = {"run", "undo", "reapply", "restore"}
 _BAD_REQUEST = {Code.BAD_ARGUMENT, Code.BAD_FILE, Code.PAST_LIMIT, Code.MISSING_EXTRA, Code.UNKNOWN_ENGINE}
-_BAD_SAGA = {Code.NO_SAGA, Code.WRONG_STATE, Code.NO_HISTORY}
+_BAD_SAGA = {Code.NO_SAGA, Code.WRONG_STATE, Code.NO_HISTORY, Code.NOT_AN_APPROVER, Code.UNKNOWN_DOMAIN}
 
 
 def of_error(command: str | None, code: str) -> int:

@@ -17,6 +17,7 @@ WIDEST_VALUE = 120
 
 _COLOURS = {
     State.COMMITTED: "green",
+    State.AWAITING_APPROVAL: "bold yellow",
     State.ROLLED_BACK: "cyan",
     State.REFUSED: "yellow",
     State.COMPENSATED: "bold yellow",

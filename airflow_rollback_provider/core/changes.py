@@ -185,3 +185,9 @@ class Step:
     batch: Batch | None = None
     sole_writer: bool = False
     """Counts only where a warehouse cannot tell the change's writes from others'."""
+    consequences: Sequence[str] = ()
+    """The classes that its author declares, beside those of its SQL."""
+    made_from: Any = None
+    """Plain data that stands for `change` in an approval, where the text of that differs from one try to the next."""
+    vet: Callable[[UndoPlan], None] | None = None
+    """Sees what it wrote before the commit, and stops that by raising."""

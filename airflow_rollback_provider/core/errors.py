@@ -55,7 +55,22 @@ class Code(StrEnum):
     ABANDONED = "RB508"
     NO_AIRFLOW = "RB509"
     RUN_FENCED = "RB510"
+    # The policy
+    BAD_POLICY = "RB601"
+    UNKNOWN_DOMAIN = "RB602"
+    NOT_RUN = "RB603"
+    NEEDS_APPROVAL = "RB604"
+    NOT_APPROVED = "RB605"
+    APPROVAL_VOID = "RB606"
+    NOT_AN_APPROVER = "RB607"
+    HALTED = "RB608"
+    OUT_OF_TIME = "RB609"
+    NOT_REMEDIED = "RB610"
     UNEXPECTED = "RB999"
+
+
+BY_POLICY = frozenset(code for code in Code if Code.BAD_POLICY <= code <= Code.OUT_OF_TIME)
+"""These say that a change was not allowed, and not that it went wrong."""
 
 
 @dataclass(frozen=True)

@@ -51,6 +51,28 @@ class Action(StrEnum):
     RUN_ENDED = "run.ended"
     RUN_FENCED = "run.fenced"
     RUN_STOPPED = "run.stopped"
+    ESCALATION_PASSED_ON = "escalation.passed_on"
+    PLAN_WRITTEN = "plan.written"
+    APPROVAL_REQUESTED = "approval.requested"
+    APPROVAL_ANNOUNCED = "approval.announced"
+    APPROVAL_ESCALATED = "approval.escalated"
+    APPROVAL_GRANTED = "approval.granted"
+    APPROVAL_REJECTED = "approval.rejected"
+    APPROVAL_SENT_BACK = "approval.sent_back"
+    APPROVAL_STEERED = "approval.steered"
+    APPROVAL_EXPIRED = "approval.expired"
+    APPROVAL_VOIDED = "approval.voided"
+    APPROVAL_IGNORED = "approval.ignored"
+    PLAYBOOK_TRIED = "playbook.tried"
+    POLICY_RECORDED = "policy.recorded"
+    HALT_SET = "halt.set"
+    HALT_LIFTED = "halt.lifted"
+    BREAKER_TRIPPED = "breaker.tripped"
+    BREAKER_RESET = "breaker.reset"
+
+
+NO_SAGA = ""
+"""The saga id of the entries that belong to none."""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -72,6 +72,10 @@ class OutsideStep:
     :param asked: for the receipt, the change that it stands for, with no secret.
     :param reads: the tables and views that it is known to read.
     :param downstream: what its tool knows to depend on its writes.
+    :param consequences: its classes; by default it is compensable.
+    :param shown: its operator and arguments, for an approver. The service masks them.
+    :param undo: what takes an effect back, or why nothing does.
+    :param contents: a digest of the code or the files that its arguments only name.
     """
 
     name: str
@@ -85,6 +89,10 @@ class OutsideStep:
     asked: dict[str, Any] = field(default_factory=dict)
     reads: Sequence[str] = ()
     downstream: Sequence[Dependent] = ()
+    consequences: Sequence[str] = ()
+    shown: dict[str, Any] = field(default_factory=dict)
+    undo: str = ""
+    contents: str = ""
 
 
 @dataclass(frozen=True)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
+from airflow_rollback_provider.core.approvals import Proposal, Verdict, advance_approvals
 from airflow_rollback_provider.core.checks import CheckResult
 from airflow_rollback_provider.core.codec import load
 from airflow_rollback_provider.core.errors import Problem
@@ -56,10 +57,12 @@ def advance(known: Saga, events: Sequence[Event]) -> Saga:
         plan = saga.steps[name].plan if name is not None and event.action == Action.UNDO_PREPARED else None
         called = plan is not None and not plan.undone_at_once
         called = called or (event.action == Action.UNDO_FAILED and bool(event.arguments["outcome"].get("touched")))
-        if (called or event.action in {Action.UNDO_APPLIED, Action.STEP_ABORTED}) and saga.state is not State.RUNNING:
+        if (called or event.action in {Action.UNDO_APPLIED, Action.STEP_ABORTED}) and not saga.state.unsettled:
             ends_anew = True
     if ends_anew:
         saga.state = saga.ending()
+    if saga.state.unsettled:
+        saga.state = State.AWAITING_APPROVAL if saga.awaited else State.RUNNING
     return saga
 
 
@@ -67,7 +70,10 @@ def _advance_saga(saga: Saga, event: Event) -> None:
     data = event.arguments
     match event.action:
         case Action.SAGA_RESUMED:
-            saga.state, saga.stop, saga.checks = State.RUNNING, None, ()
+            saga.state, saga.stop, saga.checks, saga.written = State.RUNNING, None, (), None
+            saga.approvals = tuple(
+                each if each in saga.grants else replace(each, verdict=Verdict.VOID) for each in saga.approvals
+            )
             for step in saga.steps.values():
                 step.cleared = True
                 if not step.replaced_by:
@@ -86,6 +92,12 @@ def _advance_saga(saga: Saga, event: Event) -> None:
             saga.pruned = True
         case Action.CHECKS_RAN:
             saga.checks = load(tuple[CheckResult, ...], data["results"])
+        case Action.PLAN_WRITTEN:
+            saga.written = load(Proposal, data)
+        case action if action.startswith("approval."):
+            saga.approvals = advance_approvals(saga.approvals, event)
+            if action == Action.APPROVAL_STEERED:
+                saga.steered = saga.steered | data["values"]
 
 
 def _advance_step(step: StepState, event: Event) -> None:

@@ -7,12 +7,15 @@ from datetime import datetime, timedelta
 from enum import StrEnum
 from typing import Any
 
+from airflow_rollback_provider.core.approvals import Approval, Proposal, Verdict
 from airflow_rollback_provider.core.changes import one_of
 from airflow_rollback_provider.core.checks import CheckResult
 from airflow_rollback_provider.core.errors import Code, Problem, RollbackError
 from airflow_rollback_provider.core.events import Event
 from airflow_rollback_provider.core.outside import Closing, Ending, Opening
 from airflow_rollback_provider.core.plans import CONFLICT_MODES, UndoOutcome, UndoPlan
+from airflow_rollback_provider.core.policy import Level
+from airflow_rollback_provider.core.step_names import whole_step
 
 DEFAULT_RETENTION_DAYS = 30.0
 MAX_RETENTION_DAYS = 36_500
@@ -38,8 +41,12 @@ class State(StrEnum):
         return self in {State.ROLLED_BACK, State.COMPENSATED}
 
     @property
+    def unsettled(self) -> bool:
+        return self in {State.RUNNING, State.AWAITING_APPROVAL}
+
+    @property
     def open(self) -> bool:
-        return self.needs_person or self in {State.RUNNING, State.AWAITING_APPROVAL}
+        return self.needs_person or self.unsettled
 
 
 def check_retention(days: float) -> None:
@@ -57,6 +64,8 @@ class SagaSpec:
     :param origin: plain data from the front that began it, such as the DAG and the run.
     :param blocks: what does not run unless it commits.
     :param reapplies: the saga whose undo this one undoes.
+    :param level: counts where it is stricter than the policy's.
+    :param deadline: no step starts after this time, in ISO form.
     """
 
     owner: str
@@ -72,10 +81,16 @@ class SagaSpec:
     origin: dict[str, Any] = field(default_factory=dict)
     blocks: tuple[str, ...] = ()
     reapplies: str | None = None
+    level: str | None = None
+    deadline: str | None = None
 
     def __post_init__(self) -> None:
         if not isinstance(self.owner, str) or not self.owner.strip():
             raise RollbackError(Code.BAD_ARGUMENT, "The saga has no owner.", "Name the person who answers for it.")
+        if not isinstance(self.domain, str) or not self.domain.strip():
+            raise RollbackError(Code.BAD_ARGUMENT, "The saga has no domain.", "Name one, or leave the argument out.")
+        if self.level is not None:
+            object.__setattr__(self, "level", Level.of(self.level).name)
         one_of("on_failure", self.on_failure, ("rollback", "escalate"))
         one_of("on_check_failure", self.on_check_failure, ("rollback", "escalate", None))
         # Overwriting is a person's decision about conflicts that they have seen, so it cannot be set in advance.
@@ -83,6 +98,11 @@ class SagaSpec:
         one_of("on_overlap", self.on_overlap, ("allow", "refuse"))
         one_of("undo_attempts", self.undo_attempts, range(1, 11))
         check_retention(self.retention_days)
+
+    @property
+    def is_remediation(self) -> bool:
+        """It has no steps, and accounts for the sagas that try its playbooks."""
+        return "playbooks" in self.origin
 
 
 @dataclass(frozen=True)
@@ -229,6 +249,8 @@ class Saga:
     """`checks` are the group's own. `reapplied` maps each reapplying saga to the undos, by `seq`, that it took back.
 
     :param released: when its run is next cleared, its tasks do nothing, and what follows them goes on.
+    :param written: at L0 and L1, the plan that was written out and not run.
+    :param steered: the values that approvers gave its parameters.
     """
 
     id: str
@@ -243,11 +265,28 @@ class Saga:
     reapplied: dict[str, list[int]] = field(default_factory=dict)
     events: list[Event] = field(default_factory=list)
     released: bool = False
+    approvals: tuple[Approval, ...] = ()
+    written: Proposal | None = None
+    steered: dict[str, Any] = field(default_factory=dict)
 
     @property
     def active(self) -> bool:
         """It may still take steps."""
-        return self.state is State.RUNNING and self.stop is None
+        return self.state.unsettled and self.stop is None
+
+    @property
+    def awaited(self) -> list[Approval]:
+        return [approval for approval in self.approvals if approval.pending] if self.active else []
+
+    @property
+    def grants(self) -> list[Approval]:
+        return [approval for approval in self.approvals if approval.verdict is Verdict.GRANTED]
+
+    def grant_for(self, step: str) -> Approval | None:
+        return next((each for each in reversed(self.grants) if each.proposal.digest_of(whole_step(step))), None)
+
+    def asked_by(self, asker: str) -> Approval | None:
+        return next((approval for approval in reversed(self.approvals) if approval.asker == asker), None)
 
     @property
     def applied(self) -> list[StepState]:
@@ -297,6 +336,8 @@ class Saga:
     def ending(self) -> State:
         """The state in which a stopped saga would settle now."""
         steps = self.steps.values()
+        if self.spec.is_remediation and self.holds:
+            return State.HELD
         if not any(step.live or step.in_doubt for step in steps if not step.only_marks_ranges):
             if self.remains:
                 return State.COMPENSATED

@@ -36,6 +36,7 @@ _ON_A_RERUN = {
     State.KEPT: "is passed over",
     State.HELD: "is resumed",
     State.RUNNING: "is taken up again",
+    State.AWAITING_APPROVAL: "is taken up again",
 }
 
 

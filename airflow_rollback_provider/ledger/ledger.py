@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from itertools import islice
@@ -12,7 +12,7 @@ from typing import Any, TypeAlias
 import sqlalchemy as sa
 
 from airflow_rollback_provider.core.errors import Code, RollbackError
-from airflow_rollback_provider.core.events import Draft, Event
+from airflow_rollback_provider.core.events import NO_SAGA, Draft, Event
 from airflow_rollback_provider.ledger.address import parse_address
 from airflow_rollback_provider.ledger.presence import Lock, lock_for
 from airflow_rollback_provider.ledger.rows import Row, decode, encode, escape, key_id, link, unescape
@@ -25,7 +25,6 @@ Query: TypeAlias = "sa.Select[Any]"
 
 PAGE = 500
 _entry = ENTRIES.c
-_NO_SAGA = ""
 _LAST = sa.select(_entry.seq, _entry.hash, _entry.key_id).order_by(_entry.seq.desc()).limit(1)
 
 
@@ -88,7 +87,7 @@ class Ledger:
 
     def probe(self) -> None:
         """Raise unless an append would work now. Adds no entry."""
-        content = encode(Draft(saga_id=_NO_SAGA, action="", actor="", tool="", tenant=""))
+        content = encode(Draft(saga_id=NO_SAGA, action="", actor="", tool="", tenant=""))
 
         def rehearse(connection: sa.Connection) -> None:
             with connection.begin_nested() as savepoint:
@@ -104,15 +103,16 @@ class Ledger:
         def work(connection: sa.Connection) -> Event | Exception | None:
             last = self._last(connection)
             if guard is not None:
-                own, others = guard, []
-                if isinstance(guard, CrossGuard):
-                    query = _of_saga(guard.saga_id, 0).where(_entry.action.in_(list(map(str, guard.actions))))
-                    own, others = guard.own, [decode(row) for row in fetch(connection, query)]
+                own, crossed = guard, []
+                while isinstance(own, CrossGuard):
+                    rows = fetch(connection, _with_actions(own.saga_id, own.actions))
+                    crossed.append((own.require, [decode(row) for row in rows]))
+                    own = own.own
                 since = own.seq if isinstance(own, TailGuard) else 0
                 history = [decode(row) for row in fetch(connection, _of_saga(draft.saga_id, since))]
                 try:
-                    if isinstance(guard, CrossGuard):
-                        guard.require(others)
+                    for require, others in crossed:
+                        require(others)
                     if not guard(history):
                         return None
                 except Exception as error:
@@ -128,7 +128,7 @@ class Ledger:
         """Vouch, with the key, for the entries that were written before the ledger had one."""
         if self._key is None:
             raise RollbackError(Code.BAD_ARGUMENT, "Sealing the ledger needs its key.", "Set [rollback] ledger_key.")
-        content = encode(Draft(saga_id=_NO_SAGA, action=SEALED, actor=actor, tool=tool, tenant=""))
+        content = encode(Draft(saga_id=NO_SAGA, action=SEALED, actor=actor, tool=tool, tenant=""))
         if faults := self.verify(self.head()).faults:
             raise RollbackError(
                 Code.LEDGER_FORMAT,
@@ -141,6 +141,10 @@ class Ledger:
     def events(self, saga_id: str, since: int = 0) -> list[Event]:
         """Those with `seq >= since`."""
         return [decode(row) for row in self._store.read(_of_saga(saga_id, since))]
+
+    def notes(self, actions: Sequence[str]) -> list[Event]:
+        """Those with these actions that belong to no saga."""
+        return [decode(row) for row in self._store.read(_with_actions(NO_SAGA, actions))]
 
     def entries(
         self, *, saga_id: str | None = None, after: int = 0, limit: int | None = None, newest_first: bool = False
@@ -162,7 +166,7 @@ class Ledger:
         other_than: str | None = None,
     ) -> Iterator[str]:
         """The sagas that have a matching entry with `seq > after`, by their newest such entry, newest first."""
-        query = sa.select(_entry.seq, _entry.saga_id).where(_entry.seq > after, _entry.saga_id != _NO_SAGA)
+        query = sa.select(_entry.seq, _entry.saga_id).where(_entry.seq > after, _entry.saga_id != NO_SAGA)
         if other_than is not None:
             query = query.where(_entry.saga_id != escape(other_than))
         if resource is not None:
@@ -185,7 +189,7 @@ class Ledger:
         query = (
             sa.select(_entry.saga_id)
             .distinct()
-            .where(_entry.saga_id.between(start, start + "\x7f"), _entry.saga_id != _NO_SAGA)
+            .where(_entry.saga_id.between(start, start + "\x7f"), _entry.saga_id != NO_SAGA)
         )
         return sorted(unescape(row["saga_id"]) for row in self._store.read(query))
 
@@ -238,6 +242,10 @@ class Ledger:
 def _of_saga(saga_id: str, since: int) -> Query:
     query = sa.select(ENTRIES).where(_entry.saga_id == escape(saga_id)).order_by(_entry.seq)
     return query.where(_entry.seq >= since) if since else query
+
+
+def _with_actions(saga_id: str, actions: Sequence[str]) -> Query:
+    return _of_saga(saga_id, 0).where(_entry.action.in_(list(map(str, actions))))
 
 
 def _checked(limit: int | None) -> int | None:

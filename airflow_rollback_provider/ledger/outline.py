@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from datetime import UTC, datetime
 
 import sqlalchemy as sa
@@ -46,6 +46,23 @@ def entries_about(ledger: Ledger, action: Action, resource: str | None = None) -
     if resource is not None:
         query = query.where(has_resource(escape(resource)))
     return [decode(row) for row in ledger._store.read(query)]
+
+
+def endings(ledger: Ledger, domain: str, after: int) -> Iterator[Event]:
+    """The entries with which a domain's sagas settled, newest first."""
+    query = sa.select(ENTRIES).where(
+        _entry.action == Action.SAGA_SETTLED.value,
+        _entry.seq > after,
+        sa.func.lower(sa.func.trim(_entry.tenant)) == escape(domain.strip()).lower(),
+    )
+    return map(decode, ledger._paged(query, newest_first=True, size=20))
+
+
+def begun_since(ledger: Ledger, since: datetime) -> list[tuple[str, str]]:
+    """Each saga's id and domain, oldest first."""
+    recent = _entry.time >= since.astimezone(UTC).isoformat(timespec="microseconds")
+    query = sa.select(_entry.seq, _entry.saga_id, _entry.tenant).where(_entry.action == Action.SAGA_BEGUN.value, recent)
+    return [(unescape(row["saga_id"]), unescape(row["tenant"])) for row in ledger._paged(query)]
 
 
 def entries_under(ledger: Ledger, action: Action, prefix: str, after: int = 0) -> list[Event]:

@@ -10,11 +10,13 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
 from airflow_rollback_provider.core.errors import Code, Problem, RollbackError
+from airflow_rollback_provider.core.policy import NO_POLICY, Person
 from airflow_rollback_provider.hooks import find_connection, reading_connections
 from airflow_rollback_provider.hooks.dag_files import load_dag
 from airflow_rollback_provider.notifications.channels import SLACK_WEBHOOK, SMTP, class_path, deliver, rendered
 from airflow_rollback_provider.service.dispatch import Route
 from airflow_rollback_provider.service.escalation import Escalation
+from airflow_rollback_provider.service.policies import PolicyFile
 from airflow_rollback_provider.settings import Settings
 
 if TYPE_CHECKING:
@@ -34,7 +36,10 @@ class Courier:
         self._at_hand: list[tuple[Route, Any, Mapping[str, Any]]] = []
 
     def default_routes(self, owner: str) -> list[Route]:
-        settings, routes = self._settings, []
+        settings, person = self._settings, self._person(owner)
+        routes = [_email(settings.notify_smtp_conn_id, to=list(person.email))] if person.email else []
+        if routes := routes + [_slack(conn_id) for conn_id in filter(None, [person.slack_webhook_conn_id])]:
+            return routes
         if to := _addresses(settings.notify_email):
             to = [owner if "@" in owner and "{owner}" in each else each.replace("{owner}", owner) for each in to]
             routes.append(_email(settings.notify_smtp_conn_id, to=to))
@@ -48,15 +53,21 @@ class Courier:
         """An e-mail to whoever triggered a saga, through the server that the owner's goes through."""
         settings = self._settings
         mails = [route.address for route in routes if route.address.get("kind") == "email"]
-        if not user or user == owner or not (mails or settings.notify_email or settings.notify_user_email):
+        if not user or user == owner:
+            return []
+        listed = self._person(user).email
+        if not (listed or mails or settings.notify_email or settings.notify_user_email):
             return []
         reached = {each.lower() for mail in mails for name in ("to", "cc", "bcc") for each in mail.get(name, ())}
-        to = self._address_of(user)
+        to = listed[0] if listed else self._address_of(user)
         if not to or to.lower() in reached:
             return []
         server = mails[0] if mails else {"conn_id": settings.notify_smtp_conn_id}
         sender = {name: server.get(name) for name in ("from_email", "auth_type")}
         return [_email(server["conn_id"], to=[to], copy=True, **sender)]
+
+    def _person(self, name: str) -> Person:
+        return (PolicyFile(self._settings.policy_file).if_readable() or NO_POLICY).person(name)
 
     def _address_of(self, user: str) -> str | None:
         entries = _addresses(self._settings.notify_user_email)

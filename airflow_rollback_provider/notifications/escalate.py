@@ -10,8 +10,9 @@ from airflow.sdk import DAG, BaseNotifier
 
 from airflow_rollback_provider.core.errors import Code, RollbackError
 from airflow_rollback_provider.core.events import Action
-from airflow_rollback_provider.core.saga import Saga, State
-from airflow_rollback_provider.operators.saga_run import SagaRun
+from airflow_rollback_provider.core.saga import Saga
+from airflow_rollback_provider.operators.rendering import as_tuple
+from airflow_rollback_provider.operators.saga_run import GroupRun
 
 if TYPE_CHECKING:
     from airflow.sdk import Context
@@ -38,6 +39,10 @@ def notifiers_in(notify: Any) -> list[Any]:
     return [notify]
 
 
+def on_dag(dag: DAG) -> list[EscalateWithUndo]:
+    return [each for each in as_tuple(dag.on_failure_callback) if isinstance(each, EscalateWithUndo)]
+
+
 class EscalateWithUndo(BaseNotifier):
     """Settles the sagas of a failed run, and tells each one's owner once on each route.
 
@@ -62,15 +67,16 @@ class EscalateWithUndo(BaseNotifier):
         dag = context["dag"]
         if not isinstance(dag, DAG) and dag.dag_id in self._dags:
             dag = self._dags[dag.dag_id]()
-        for group in dag.task_group_dict.values():
-            if getattr(group, "is_saga", False):
-                self._escalate(cast("SagaTaskGroup", group), {**context, "dag": dag})
+        for kind in ("is_saga", "is_remediation"):
+            for group in dag.task_group_dict.values():
+                if getattr(group, kind, False):
+                    self._escalate(cast("SagaTaskGroup", group), {**context, "dag": dag})
 
     def _escalate(self, group: SagaTaskGroup, context: Mapping[str, Any]) -> None:
         # Only a DAG's callback has a reason. After any other task, the group's teardowns are still to come.
         if "reason" not in context and context["ti"].task_id != group.settle.task_id:
             return
-        run = SagaRun(group, context)
+        run = GroupRun(group, context)
         try:
             saga = run.latest()
             if saga is None and (saga_id := _begun_elsewhere(run)):
@@ -82,7 +88,7 @@ class EscalateWithUndo(BaseNotifier):
                 )
             if saga is None or _is_a_rerun(saga, context):
                 return
-            if saga.state is State.RUNNING:
+            if saga.state.unsettled:
                 why = f"The run ended ({context.get('reason', 'settle failed')}) before the saga could commit."
                 run.client.settle(saga.id, RollbackError(Code.TASK_FAILED, why, "Read the run's logs.").problem)
             run.escalate(saga.id, self.notifiers)
@@ -90,7 +96,7 @@ class EscalateWithUndo(BaseNotifier):
             self.log.error("Saga %s could not be settled. %s", run.key, error)
             self._without_ledger(run, error)
 
-    def _without_ledger(self, run: SagaRun, error: RollbackError) -> None:
+    def _without_ledger(self, run: GroupRun, error: RollbackError) -> None:
         """With no ledger there is no receipt, so this may be sent twice. Silence would be worse."""
         from airflow_rollback_provider.notifications.courier import Courier
         from airflow_rollback_provider.service.dispatch import person
@@ -108,7 +114,7 @@ class EscalateWithUndo(BaseNotifier):
                 self.log.error("%s", failure)
 
 
-def _begun_elsewhere(run: SagaRun) -> str | None:
+def _begun_elsewhere(run: GroupRun) -> str | None:
     """The id in the XCom of `begin`, unless `settle` has succeeded, which it does only for a committed saga."""
     from airflow.sdk.execution_time.xcom import XCom
 
@@ -127,4 +133,4 @@ def _is_a_rerun(saga: Saga, context: Mapping[str, Any]) -> bool:
     """A callback can come late, when someone has already cleared the run and the saga is running again."""
     ended = getattr(context.get("dag_run" if "reason" in context else "ti"), "end_date", None)
     started = max(event.time for event in saga.events if event.action in {Action.SAGA_BEGUN, Action.SAGA_RESUMED})
-    return saga.state is State.RUNNING and ended is not None and started > ended
+    return saga.state.unsettled and ended is not None and started > ended

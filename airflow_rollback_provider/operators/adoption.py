@@ -11,6 +11,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from airflow_rollback_provider.core.errors import RollbackError
+from airflow_rollback_provider.operators.asking import RESUME, keep_answer
 from airflow_rollback_provider.operators.dates import require_dates
 
 if TYPE_CHECKING:
@@ -53,6 +54,10 @@ def refusal_of(task: Any) -> RollbackError | None:
     """Why its templates were not rendered."""
     refusal: RollbackError | None = vars(task).get("_saga_refusal")
     return refusal
+
+
+def refuse_later(task: Any, error: RollbackError) -> None:
+    vars(task)["_saga_refusal"] = error
 
 
 def was_told_to_stop(task: Any) -> bool:
@@ -104,6 +109,9 @@ def _wrappers(base: Any) -> dict[str, Any]:
         return result
 
     def resume_execution(task: Any, next_method: str, next_kwargs: Any, context: Context) -> Any:
+        if next_method == RESUME:
+            keep_answer(task, next_kwargs)
+            return execute(task, context)
         own = partial(base.resume_execution, task, next_method, next_kwargs, context)
         vars(task)["_saga_result"] = result = performance(task, context).execute(own)
         return result
@@ -120,15 +128,20 @@ def _wrappers(base: Any) -> dict[str, Any]:
         base.on_kill(task)
 
     def render(task: Any, parent: Any, template_fields: Iterable[str], context: Context, *args: Any, **kw: Any) -> None:
+        from airflow_rollback_provider.operators.saga_run import steer
+
         own = partial(base._do_render_template_fields, task, parent, template_fields, context, *args, **kw)
         if parent is not task or not task.saga_role.is_step:
+            if parent is task:
+                steer(task, context)
             own()
             return
         try:
+            steer(task, context)
             require_dates(task, context, [getattr(task, name, None) for name in template_fields])
             own()
         except RollbackError as error:
-            vars(task)["_saga_refusal"] = error
+            refuse_later(task, error)
 
     def lineage(*methods: str) -> Callable[[Any, Any], Any]:
         """The first of `methods` that the operator has is the one that OpenLineage would have called."""

@@ -34,6 +34,8 @@ class AlembicUpgradeOperator(SchemaStepOperator):
         *("config", "revision", "version_table", "version_table_schema", "section", "x"),
     )
 
+    plans_from_files = True
+
     def __init__(
         self,
         *,
@@ -79,4 +81,5 @@ class AlembicUpgradeOperator(SchemaStepOperator):
         heads = recorded_heads(parts) if offline else None
         if offline and heads is None:
             heads = current_heads(project, targets, target, self.limits)
+        self._made_from = None if offline else [project.revision, project.digest()]
         return migration_of(project, heads, **self.terms())

@@ -15,7 +15,7 @@ from airflow_rollback_provider.operators.adoption import Performance, Role, refu
 from airflow_rollback_provider.operators.dates import require_dates
 from airflow_rollback_provider.operators.failures import as_task
 from airflow_rollback_provider.operators.membership import is_a
-from airflow_rollback_provider.operators.outside import IrreversibleRole, OutsidePerformance
+from airflow_rollback_provider.operators.outside import IrreversibleRole, OutsidePerformance, digest_of_arguments
 from airflow_rollback_provider.operators.rendering import Renderer
 from airflow_rollback_provider.operators.step_run import StepRun
 from airflow_rollback_provider.operators.terms import StockRole, slices_of
@@ -72,6 +72,7 @@ class JobPerformance(Performance):
 
         task, role = self.task, self.role
         self._step = step = StepRun(task, self.context)
+        self._made_from = digest_of_arguments(task, "")
         self._afresh = bool(getattr(task, "force_delete", False))
         given = {name: getattr(task, name) for name in ("project_id", "location", "impersonation_chain")}
         self._hook_params = {name: value for name, value in given.items() if value}
@@ -174,8 +175,10 @@ class JobPerformance(Performance):
             limits,
             batch=role.batch,
             sole_writer=role.sole_writer,
+            consequences=role.consequences,
+            made_from=self._made_from,
         )
-        step.client.run_step(step.saga.id, whole)
+        step.apply(whole)
         step.report()
         return next((job for part in reversed(step.parts()) for job in reversed(part.jobs)), None)
 

@@ -41,6 +41,9 @@ class _RunPerformance(OutsidePerformance):
 class _RunRole(OutsideRole):
     performance = _RunPerformance
 
+    def undo_text(self) -> str:
+        return "The run is stopped, and its sagas are rolled back. What it did outside them remains."
+
     def work(self, step: StepRun, renderer: Renderer) -> Callable[[str], Effect]:
         from airflow_rollback_provider.operators.dag_run_start import Launch
 

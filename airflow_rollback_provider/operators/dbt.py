@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterable, Mapping, Sequence
-from contextlib import ExitStack
+from contextlib import AbstractContextManager, ExitStack
 from datetime import date
 from functools import partial
 from pathlib import Path
@@ -13,9 +13,11 @@ from typing import TYPE_CHECKING, Any
 from airflow_rollback_provider.core.changes import Target, one_of
 from airflow_rollback_provider.core.errors import Code, RollbackError
 from airflow_rollback_provider.effects.dbt.job import COMMANDS, DbtJob
+from airflow_rollback_provider.operators.adoption import refusal_of, refuse_later
 from airflow_rollback_provider.operators.dates import require_dates
 from airflow_rollback_provider.operators.failures import AirflowException
 from airflow_rollback_provider.operators.rendering import Renderer
+from airflow_rollback_provider.operators.saga_run import SagaRun
 from airflow_rollback_provider.operators.step import StepOperator
 from airflow_rollback_provider.operators.step_run import StepRun
 
@@ -24,6 +26,7 @@ if TYPE_CHECKING:
     from airflow.sdk import Context
 
     from airflow_rollback_provider.service.dbt import DbtRun
+    from airflow_rollback_provider.service.intents import Move
 
 _FLAGS = {"true": True, "1": True, "false": False, "0": False, "none": False, "": False}
 
@@ -48,6 +51,7 @@ class DbtBuildOperator(StepOperator):
         *("event_time_end", "writes"),
     )
     ui_color = "#ffd9cc"
+    plans_from_files = True
 
     def __init__(
         self,
@@ -141,38 +145,46 @@ class DbtBuildOperator(StepOperator):
         """Here `select` is not SQL: `models/orders.sql` is a selector, and no file to read."""
         others = [name for name in template_fields if name != "select" or parent is not self]
         super()._do_render_template_fields(parent, others, context, jinja_env, seen_oids)
-        if parent is self and not self._unrendered:
+        if parent is self and not refusal_of(self):
             try:
                 require_dates(self, context, [self.select])
                 self.select = Renderer(self, context, jinja_env, seen_oids).value("the selection", self.select)
             except RollbackError as error:
-                self._unrendered = error
+                refuse_later(self, error)
 
-    def _run(self, context: Context) -> dict[str, Any]:
+    def preview(self, run: SagaRun, renderer: Renderer) -> Move:
+        with self._listed(run, self.task_id, "preview", renderer) as listing:
+            return listing.outside
+
+    def _listed(self, run: SagaRun, name: str, token: str, renderer: Renderer) -> AbstractContextManager[DbtRun]:
         from airflow_rollback_provider.hooks.dbt import profile_of
         from airflow_rollback_provider.service.dbt import DbtStep, listed
 
+        step = DbtStep(
+            name,
+            token,
+            Target(conn_id=self.conn_id),
+            self.job(),
+            self.slices(),
+            self.sole_writer,
+            renderer.checks(self.checks),
+            renderer.checks(self.pre_checks),
+            self.limits,
+            partial(profile_of, self.conn_id),
+            self.consequences,
+        )
+        return listed(run.client, step, partial(self.log.info, "%s."))
+
+    def _run(self, context: Context) -> dict[str, Any]:
         run = StepRun(self, context)
         if run.passed_over():
             return run.report()
         with ExitStack() as held:
-            with run.admitting(self._unrendered):
-                renderer = Renderer(self, context)
-                step = DbtStep(
-                    run.name,
-                    str(context["ti"].id),
-                    Target(conn_id=self.conn_id),
-                    self.job(),
-                    self.slices(),
-                    self.sole_writer,
-                    renderer.checks(self.checks),
-                    renderer.checks(self.pre_checks),
-                    self.limits,
-                    partial(profile_of, self.conn_id),
-                )
-                self._running = held.enter_context(listed(run.client, step, partial(self.log.info, "%s.")))
+            with run.admitting(refusal_of(self)):
+                listing = self._listed(run.run, run.name, str(context["ti"].id), Renderer(self, context))
+                self._running = running = held.enter_context(listing)
             try:
-                self._running.perform(run.saga.id)
+                run.permitted(lambda: running.perform(run.saga.id))
             except RollbackError as error:
                 if error.code is not Code.TASK_FAILED:
                     raise

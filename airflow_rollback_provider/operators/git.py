@@ -71,6 +71,12 @@ class _GitPerformance(OutsidePerformance):
 class _GitRole(OutsideRole):
     performance = _GitPerformance
 
+    def undo_text(self) -> str:
+        return "A new commit reverts it."
+
+    def contents(self, task: Any) -> str:
+        return str(task.change().digest)
+
     def work(self, step: StepRun, renderer: Renderer) -> Callable[[str], Effect]:
         return lambda key: step.task.landing().plan(key).effect
 
@@ -96,6 +102,7 @@ class GitChangeOperator(BaseOperator):
     is_saga_step: ClassVar[bool] = True
     template_fields: Sequence[str] = ("repo", "conn_id", "branch", "merge", "message", "author", "checkout", *_CONTENTS)
     ui_color = "#d7ecff"
+    plans_from_files = True
     land: Callable[[], dict[str, Any]]
     _landing: Landing | None = None
 
@@ -152,7 +159,7 @@ class GitChangeOperator(BaseOperator):
         if self._landing is None:
             credentials = AirflowConnections().resolve(self.conn_id, AS_GIT).connect() if self.conn_id else None
             where = Destination(self.repo, self.branch, self.checkout, self.conn_id, self.timeout, self.dag.folder)
-            self._landing = Landing(where, self._change(), credentials)
+            self._landing = Landing(where, self.change(), credentials)
         return self._landing
 
     def close(self) -> None:
@@ -160,7 +167,7 @@ class GitChangeOperator(BaseOperator):
         if landing:
             landing.close()
 
-    def _change(self) -> Change:
+    def change(self) -> Change:
         if not isinstance(self.files, Mapping | None):
             raise RollbackError(
                 Code.BAD_ARGUMENT, f"The files of {self.task_id} are not a dict.", "Give {path: content or None}."

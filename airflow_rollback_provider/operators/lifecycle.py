@@ -26,8 +26,17 @@ from airflow_rollback_provider.operators.failures import (
     as_task,
 )
 from airflow_rollback_provider.operators.membership import conn_id_of, is_gate, is_step, saga_of
+from airflow_rollback_provider.operators.remedies import remediation_of
 from airflow_rollback_provider.operators.rendering import Renderer
-from airflow_rollback_provider.operators.saga_run import CLEAR_ALL, FINISHED, SagaRun, passes_over, report
+from airflow_rollback_provider.operators.saga_run import (
+    CLEAR_ALL,
+    FINISHED,
+    GroupRun,
+    SagaRun,
+    passes_over,
+    report,
+    steer,
+)
 
 if TYPE_CHECKING:
     from airflow.sdk import Context
@@ -37,17 +46,18 @@ if TYPE_CHECKING:
 _LOOK_AGAIN = timedelta(seconds=10)
 
 
-class _SagaTask(BaseOperator):
+class SagaTask(BaseOperator):
     ui_color = "#eeeeee"
 
     def execute(self, context: Context) -> Any:
+        as_task(lambda: steer(self, context))
         return as_task(lambda: self.perform(SagaRun(saga_of(self), context), context))
 
     def perform(self, run: SagaRun, context: Context) -> Any:
         raise NotImplementedError
 
 
-class BeginOperator(_SagaTask):
+class BeginOperator(SagaTask):
     """Begins the saga, or resumes a held one. Its XCom is the saga's id."""
 
     def prepare_template(self) -> None:
@@ -117,21 +127,17 @@ class BeginOperator(_SagaTask):
             )
 
     def _spec(self, run: SagaRun, routes: list[Route]) -> SagaSpec:
-        group, dag_run = run.group, run.context.get("dag_run")
-        origin = {
-            "dag_id": self.dag_id,
-            "run_id": run.run_id,
-            "steps": [task.task_id for task in group.members if is_step(task)],
-            "routes": dump(routes),
-            "file": group.dag.fileloc,
-            **{name: dump(getattr(dag_run, name, None)) for name in ("logical_date", "run_type", "backfill_id")},
-            "triggered_by": getattr(dag_run, "triggering_user_name", None),
-            **declared(group),
-        }
+        group, spec = run.group, run.group.spec
+        origin = (
+            run.origin(routes) | {"steps": [task.task_id for task in group.members if is_step(task)]} | declared(group)
+        )
+        if group.remediation:
+            remediation = remediation_of(GroupRun(group.remediation, run.context))
+            origin["remediation"], spec = remediation.saga.id, replace(spec, deadline=dump(remediation.deadline))
         if parent_of(origin):
             origin["layout"] = dump(layout_of(group.dag))
         days = run.client.retention_days if group.retention_days is None else group.retention_days
-        return replace(group.spec, key=run.key, origin=origin, blocks=group.blocks(), retention_days=days)
+        return replace(spec, key=run.key, origin=origin, blocks=group.blocks(), retention_days=days)
 
     def _warn_of_silence(self, run: SagaRun, routes: list[Route]) -> None:
         from airflow_rollback_provider.service.escalation_delivery import NO_ROUTE
@@ -155,14 +161,7 @@ def _conn_id_of(task: Any) -> Any:
     return getattr(role_of(task), "conn_id", None) or conn_id_of(task)
 
 
-class ApproveOperator(_SagaTask):
-    """Passes at once: no level that is supported asks for a person."""
-
-    def perform(self, run: SagaRun, context: Context) -> None:
-        self.log.info("Saga %s needs no approval.", run.saga().id)
-
-
-class CommitOperator(_SagaTask):
+class CommitOperator(SagaTask):
     """Runs the group's checks, and commits if the ledger shows every step as passed. It carries the steps' outlets."""
 
     def perform(self, run: SagaRun, context: Context) -> str:
@@ -175,7 +174,11 @@ class CommitOperator(_SagaTask):
             run.require_in_place(task.task_id for task in group.members)
             if cause := run.cause():
                 raise RollbackError(Code(cause.code), cause.message, cause.fix)
-            run.client.commit(saga.id, *run.group_checks(Renderer(self, context)))
+            renderer = Renderer(self, context)
+            checks, partial = run.group_checks(renderer)
+            # With no step to judge, each goes by its own table, whatever the playbook wrote.
+            validation = (renderer.checks(group.remediation.checks if group.remediation else ()), set[str]())
+            run.client.commit(saga.id, checks, [*partial, validation])
         except RollbackError as error:
             if not error.transient:
                 run.client.stop(saga.id, error.problem)
@@ -197,7 +200,7 @@ class CommitOperator(_SagaTask):
         return any(map(is_gate, members)) and not run.named(["success"], last)
 
 
-class UndoOperator(_SagaTask):
+class UndoOperator(SagaTask):
     """Undoes one step, after every step that the ledger recorded later. Skipped when there is nothing to undo."""
 
     ui_color = "#ffe9d6"
@@ -213,7 +216,7 @@ class UndoOperator(_SagaTask):
 
     def perform(self, run: SagaRun, context: Context) -> None:
         saga = run.ending()
-        if saga.state is State.RUNNING:
+        if saga.state.unsettled:
             saga = run.client.stop(saga.id, run.cause())
         names = [step.name for step in saga.applied if task_id_of(step.name) == self.step_id]
         if doubts := [step.name for step in saga.in_doubt if task_id_of(step.name) == self.step_id]:
@@ -243,7 +246,7 @@ class UndoOperator(_SagaTask):
         raise AirflowSkipException("The saga is held for its owner." if saga.holds else "A later step is not undone.")
 
 
-class SettleOperator(_SagaTask):
+class SettleOperator(SagaTask):
     """Finishes what is left. Unless the saga committed, it tells the owner and fails the run."""
 
     def perform(self, run: SagaRun, context: Context) -> str:
@@ -252,7 +255,7 @@ class SettleOperator(_SagaTask):
             # but then Airflow would judge the run by this task alone, and marking it would make the run green.
             raise AirflowRescheduleException(datetime.now(UTC) + _LOOK_AGAIN)  # type: ignore[no-untyped-call]
         saga = run.ending()
-        if saga.state is State.RUNNING:
+        if saga.state.unsettled:
             run.client.settle(saga.id, run.cause())
             saga = run.saga()
         if saga.released:

@@ -8,7 +8,7 @@ import json
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
 from airflow_rollback_provider.core.changes import Target
@@ -16,6 +16,7 @@ from airflow_rollback_provider.core.codec import dump
 from airflow_rollback_provider.core.errors import Code, RollbackError
 from airflow_rollback_provider.core.outside import Ending, OutsideStep, Protected
 from airflow_rollback_provider.core.plans import Effect
+from airflow_rollback_provider.core.policy import Consequence
 from airflow_rollback_provider.core.step_names import task_id_of
 from airflow_rollback_provider.effects.python import call, digest_of, named_by, unfilled
 from airflow_rollback_provider.hooks.dag_files import place_of
@@ -26,7 +27,8 @@ from airflow_rollback_provider.operators.dates import require_dates
 from airflow_rollback_provider.operators.failures import as_task
 from airflow_rollback_provider.operators.membership import is_a, is_step, reaches_out
 from airflow_rollback_provider.operators.query_tags import tagging_queries
-from airflow_rollback_provider.operators.rendering import Renderer
+from airflow_rollback_provider.operators.rendering import Renderer, arguments_of
+from airflow_rollback_provider.operators.saga_run import SagaRun
 from airflow_rollback_provider.operators.step_run import StepRun
 from airflow_rollback_provider.operators.terms import StepRole, slices_of
 
@@ -41,17 +43,25 @@ class OutsidePerformance(Performance):
     _turn: Turn | None = None
     _stands_by = False
     _executed = False
+    _put_off: Callable[[], None] | None = None
     _result: Any = None
 
     def before(self, own: Callable[[], None]) -> None:
-        as_task(self._enter)
-        if not self._stands_by:
+        """Only `execute` is given a person's answer. So a step that needs one starts there, hooks and all."""
+        if not as_task(self._enter):
+            self._put_off = own
+        elif not self._stands_by:
             with self._working():
                 own()
 
     def execute(self, own: Callable[[], Any]) -> Any:
         if not hasattr(self, "_step"):
             raise RuntimeError(f"{self.task.task_id} is a step of a saga, and must be run by Airflow's task runner.")
+        if self._put_off:
+            as_task(lambda: self._step.permitted(self._take_turn))
+            if not self._stands_by:
+                with self._working():
+                    self._put_off()
         if not self._stands_by:
             with self._working():
                 self._result = own()
@@ -67,21 +77,28 @@ class OutsidePerformance(Performance):
                 own()
         self._finish()
 
-    def _enter(self) -> None:
+    def _enter(self) -> bool:
+        """False if it must wait for a person."""
+        from airflow_rollback_provider.service.gate import ApprovalNeeded
+
         task, role, ti = self.task, self.role, self.context["ti"]
         self._step = step = StepRun(task, self.context)
         if step.passed_over():
             known = step.saga.current(step.name)
             self._stands_by, self._result = True, known.closing.result if known and known.closing else None
-            return
+            return True
         with step.admitting(refusal_of(task)):
             renderer = Renderer(task, self.context)
-            work = role.work(step, renderer)
-            checks, pre_checks = renderer.checks(role.checks), renderer.checks(role.pre_checks)
-        token = str(ti.id)
-        digest = _digest(task, token)
-        outside = OutsideStep(step.name, token, work, digest, reaches_out(task), checks, pre_checks, role.limits)
-        self._turn = turn = step.client.enter(step.saga.id, outside)
+            self._outside = role.step(task, step.name, str(ti.id), role.work(step, renderer), renderer)
+        try:
+            self._take_turn()
+        except ApprovalNeeded:
+            return False
+        return True
+
+    def _take_turn(self) -> None:
+        step, task = self._step, self.task
+        self._turn = turn = step.client.enter(step.saga.id, self._outside)
         self.context["idempotency_key"] = turn.idempotency_key  # type: ignore[typeddict-unknown-key]
         if turn.done:
             self._stands_by, self._result = True, turn.done.result
@@ -132,6 +149,33 @@ class OutsideRole(StepRole):
     def work(self, step: StepRun, renderer: Renderer) -> Protected | Callable[[str], Effect]:
         raise NotImplementedError
 
+    def undo_text(self) -> str:
+        return ""
+
+    def contents(self, task: Any) -> str:
+        """A digest of what decides its work, and is not among its arguments."""
+        function = getattr(task, "python_callable", None)
+        return f"{task.operator_name} {digest_of(function) if function else ''}"
+
+    def preview(self, run: SagaRun, task: Any, renderer: Renderer) -> OutsideStep:
+        return self.step(task, task.task_id, "", lambda _: Effect(), renderer)
+
+    def step(
+        self, task: Any, name: str, token: str, work: Protected | Callable[[str], Effect], renderer: Renderer
+    ) -> OutsideStep:
+        checks, pre_checks = renderer.checks(self.checks), renderer.checks(self.pre_checks)
+        step = OutsideStep(
+            name, token, work, digest_of_arguments(task, token), reaches_out(task), checks, pre_checks, self.limits
+        )
+        shown = {
+            "operator": task.operator_name,
+            "function": getattr(getattr(task, "python_callable", None), "__name__", None),
+        }
+        shown |= arguments_of(task)
+        return replace(
+            step, consequences=self.consequences, shown=shown, undo=self.undo_text(), contents=self.contents(task)
+        )
+
 
 @dataclass(frozen=True)
 class ProtectedRole(OutsideRole):
@@ -140,15 +184,25 @@ class ProtectedRole(OutsideRole):
     rebuilds: bool = False
 
     def work(self, step: StepRun, renderer: Renderer) -> Protected:
+        return self._protected(step.task, renderer)
+
+    def preview(self, run: SagaRun, task: Any, renderer: Renderer) -> OutsideStep:
+        return self.step(task, task.task_id, "", self._protected(task, renderer), renderer)
+
+    def _protected(self, task: Any, renderer: Renderer) -> Protected:
         target = Target(conn_id=renderer.value("conn_id", self.conn_id))
-        writes = slices_of(step.name, renderer.value("writes", self.writes))
-        require_dates(step.task, renderer.context, renderer.templates)
+        writes = slices_of(task.task_id, renderer.value("writes", self.writes))
+        require_dates(task, renderer.context, renderer.templates)
         return Protected(target, writes, self.sole_writer, self.triggers, rebuilds=self.rebuilds)
 
 
 @dataclass(frozen=True)
 class IrreversibleRole(OutsideRole):
     reason: str = ""
+    consequences: tuple[str, ...] = (Consequence.IRREVERSIBLE.value,)
+
+    def undo_text(self) -> str:
+        return f"There is none: {self.reason}"
 
     def work(self, step: StepRun, renderer: Renderer) -> Callable[[str], Effect]:
         """A trigger rule may have let the task start, so what precedes it is looked at here."""
@@ -180,6 +234,14 @@ class PythonRole(OutsideRole):
 
     functions: Mapping[str, Callable[..., Any]] = field(default_factory=dict)
     capture: Callable[..., Any] | None = None
+
+    def undo_text(self) -> str:
+        names = {role: getattr(function, "__name__", role) for role, function in self.functions.items()}
+        confirmed = f"{names['confirm']} confirms it" if "confirm" in names else "nothing confirms it"
+        return f"The function {names['undo']} is called, and {confirmed}."
+
+    def contents(self, task: Any) -> str:
+        return " ".join([super().contents(task), *map(digest_of, self.functions.values())])
 
     def work(self, step: StepRun, renderer: Renderer) -> Callable[[str], Effect]:
         context, arguments = renderer.context, _arguments(step.task)
@@ -225,7 +287,7 @@ def _plain(value: Any) -> Any:
     return list(value) if isinstance(value, Sequence) and not isinstance(value, str | bytes | tuple) else value
 
 
-def _digest(task: Any, token: str) -> str:
+def digest_of_arguments(task: Any, token: str) -> str:
     """Of its arguments, without the token of this try, which may tag a connection."""
 
     def stable(value: Any) -> Any:
@@ -237,5 +299,4 @@ def _digest(task: Any, token: str) -> str:
             return list(map(stable, value))
         return _ADDRESS.sub("", repr(value)).replace(token, "")
 
-    fields = {name: getattr(task, name, None) for name in task.template_fields}
-    return hashlib.sha256(json.dumps(stable(fields)).encode()).hexdigest()
+    return hashlib.sha256(json.dumps(stable(arguments_of(task))).encode()).hexdigest()

@@ -27,6 +27,12 @@ def as_tuple(value: Any) -> tuple[Any, ...]:
     return tuple(value) if isinstance(value, list | tuple) else () if value is None else (value,)
 
 
+def arguments_of(task: Any) -> dict[str, Any]:
+    """Its template fields, as they are now."""
+    given = getattr(task, "partial_kwargs", None)
+    return {name: getattr(task, name, None) if given is None else given.get(name) for name in task.template_fields}
+
+
 @dataclass(frozen=True)
 class Renderer:
     """`seen` holds the ids of values that came from a mapped input, which are not templates.

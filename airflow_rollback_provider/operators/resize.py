@@ -10,6 +10,7 @@ from airflow.sdk import BaseOperator
 
 from airflow_rollback_provider.core.errors import Code, RollbackError
 from airflow_rollback_provider.core.plans import Effect
+from airflow_rollback_provider.core.policy import Consequence
 from airflow_rollback_provider.core.ports import Source
 from airflow_rollback_provider.core.saga import TargetRef
 from airflow_rollback_provider.core.step_names import task_id_of
@@ -30,6 +31,11 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class _ResizeRole(OutsideRole):
+    consequences: tuple[str, ...] = (Consequence.SPEND.value,)
+
+    def undo_text(self) -> str:
+        return "The size that it had is restored, unless someone has resized it since."
+
     def work(self, step: StepRun, renderer: Renderer) -> Callable[[str], Effect]:
         task = step.task
         size, source = warehouse_size.size_of(task.size), task.source()

@@ -10,13 +10,14 @@ from typing import TYPE_CHECKING, Any
 
 from airflow_rollback_provider.core.changes import Limits
 from airflow_rollback_provider.core.checks import Check
+from airflow_rollback_provider.core.codec import dump
 from airflow_rollback_provider.core.errors import Code, Problem, RollbackError
 from airflow_rollback_provider.core.events import Action
 from airflow_rollback_provider.core.saga import Saga, State, StepState
 from airflow_rollback_provider.core.step_names import step_name, task_id_of, whole_step
 from airflow_rollback_provider.hooks.dag_files import find_functions, functions_in
 from airflow_rollback_provider.operators.adoption import role_of
-from airflow_rollback_provider.operators.membership import is_a, is_check, is_step
+from airflow_rollback_provider.operators.membership import enclosing_saga, is_a, is_check, is_step
 from airflow_rollback_provider.operators.rendering import Renderer
 
 if TYPE_CHECKING:
@@ -35,8 +36,10 @@ def passes_over(saga: Saga) -> bool:
     return saga.state is State.KEPT or (saga.released and saga.accepted)
 
 
-class SagaRun:
-    def __init__(self, group: SagaTaskGroup, context: Mapping[str, Any]) -> None:
+class GroupRun:
+    """A saga's group, or a remediation's."""
+
+    def __init__(self, group: Any, context: Mapping[str, Any]) -> None:
         self.group = group
         self.context = context
         self.run_id: str = context["run_id"]
@@ -75,11 +78,6 @@ class SagaRun:
             Code.NO_SAGA, f"{where} has no saga for {self.key}.", f"Let {begin} run; marking it does not begin one."
         )
 
-    @cached_property
-    def states(self) -> dict[str, str | None]:
-        """Airflow's state for the user's tasks, `approve` and `commit`, by step name."""
-        return self.states_of([*self.group.members, self.group.approve, self.group.commit])
-
     def states_of(self, tasks: Sequence[Any]) -> dict[str, str | None]:
         mapped = [task.task_id for task in tasks if task.is_mapped or task.get_closest_mapped_task_group()]
         plain = [task.task_id for task in tasks if task.task_id not in mapped]
@@ -89,6 +87,39 @@ class SagaRun:
             for name, state in self._ask([task_id]).items():
                 states[step_name(task_id, None if name == task_id else int(name.rpartition("_")[2]))] = state
         return states
+
+    def origin(self, routes: list[Route]) -> dict[str, Any]:
+        dag_run = self.context.get("dag_run")
+        return {
+            "dag_id": self.group.dag.dag_id,
+            "run_id": self.run_id,
+            "routes": dump(routes),
+            "file": self.group.dag.fileloc,
+            **{name: dump(getattr(dag_run, name, None)) for name in ("logical_date", "run_type", "backfill_id")},
+            "triggered_by": getattr(dag_run, "triggering_user_name", None),
+        }
+
+    def routes(self, more: Sequence[Any] = ()) -> list[Route]:
+        """The group's own. With none, the default route applies."""
+        own = self.group.notifiers
+        notifiers = [*own, *(notifier for notifier in more if not any(notifier is known for known in own))]
+        return self.client.courier.adopt(self.group, notifiers, self.context)
+
+    def escalate(self, saga_id: str, more: Sequence[Any] = ()) -> None:
+        report(self.client.escalate(saga_id, self.routes(more), retry=False))
+
+    def _ask(self, task_ids: list[str]) -> dict[str, str | None]:
+        found = self.context["ti"].get_task_states(self.group.dag.dag_id, task_ids=task_ids, run_ids=[self.run_id])
+        return dict(found.get(self.run_id, {}))
+
+
+class SagaRun(GroupRun):
+    group: SagaTaskGroup
+
+    @cached_property
+    def states(self) -> dict[str, str | None]:
+        """Airflow's state for the user's tasks, `approve` and `commit`, by step name."""
+        return self.states_of([*self.group.members, self.group.approve, self.group.commit])
 
     def to_come(self, task: Any) -> bool:
         return self.states.get(task.task_id) not in FINISHED
@@ -170,15 +201,6 @@ class SagaRun:
                 partial.append((usable(inner.checks, steps), {step.name for step in steps}))
         return usable(() if pending else self.group.checks, live), partial
 
-    def routes(self, more: Sequence[Any] = ()) -> list[Route]:
-        """The group's own. With none, the default route applies."""
-        own = self.group.notifiers
-        notifiers = [*own, *(notifier for notifier in more if not any(notifier is known for known in own))]
-        return self.client.courier.adopt(self.group, notifiers, self.context)
-
-    def escalate(self, saga_id: str, more: Sequence[Any] = ()) -> None:
-        report(self.client.escalate(saga_id, self.routes(more), retry=False))
-
     def _was_cut_short(self) -> bool:
         """A short circuit skipped `commit`. Marking a run would skip it too."""
         gates = [task.task_id for task in self.group.members if is_a(task, {"ShortCircuitOperator"})]
@@ -193,9 +215,12 @@ class SagaRun:
         checks = Renderer(self.context["task"], self.context).checks(getattr(role, "checks", ()))  # type: ignore[arg-type]
         self.client.finish_parked(saga.id, name, checks, getattr(role, "limits", Limits()))
 
-    def _ask(self, task_ids: list[str]) -> dict[str, str | None]:
-        found = self.context["ti"].get_task_states(self.group.dag.dag_id, task_ids=task_ids, run_ids=[self.run_id])
-        return dict(found.get(self.run_id, {}))
+
+def steer(task: Any, context: Any) -> None:
+    """Give a task's context the values that approvers have set."""
+    group = enclosing_saga(task)
+    if group and group.steer and (saga := SagaRun(group, context).latest()):
+        context["params"].update(saga.steered)
 
 
 def report(deliveries: Iterable[Delivery]) -> None:

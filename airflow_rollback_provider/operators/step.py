@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from airflow.sdk import BaseOperator
@@ -13,17 +14,22 @@ from airflow_rollback_provider.core.checks import Check
 from airflow_rollback_provider.core.errors import Code, RollbackError
 from airflow_rollback_provider.core.migrations import Migration
 from airflow_rollback_provider.core.saga import StepState
+from airflow_rollback_provider.core.step_names import whole_step
+from airflow_rollback_provider.operators.adoption import refusal_of, refuse_later
+from airflow_rollback_provider.operators.asking import keep_answer
 from airflow_rollback_provider.operators.dates import require_dates
 from airflow_rollback_provider.operators.failures import as_task
 from airflow_rollback_provider.operators.membership import enclosing_saga, saga_of
 from airflow_rollback_provider.operators.rendering import Renderer, as_tuple
-from airflow_rollback_provider.operators.saga_run import SagaRun
+from airflow_rollback_provider.operators.saga_run import SagaRun, steer
 from airflow_rollback_provider.operators.step_run import StepRun
-from airflow_rollback_provider.operators.terms import batch_of, slices_of
+from airflow_rollback_provider.operators.terms import batch_of, consequences_of, slices_of
 
 if TYPE_CHECKING:
     import jinja2
     from airflow.sdk import Context
+
+    from airflow_rollback_provider.service.intents import Move
 
 
 class StepOperator(BaseOperator):
@@ -39,11 +45,13 @@ class StepOperator(BaseOperator):
     :param batch: commit the change one key range at a time.
     :param max_bytes: on BigQuery, the most that any one of its jobs may bill.
     :param sole_writer: for SQL that a warehouse can only run as a `window`: nobody else writes there meanwhile.
+    :param consequence: a class that its SQL does not show, such as `spend`.
     """
 
     is_saga_step: ClassVar[bool] = True
     template_fields: Sequence[str] = ("conn_id", "writes", "parameters")
     ui_color = "#d7ecff"
+    _made_from: Any = None
 
     def __init__(
         self,
@@ -59,6 +67,7 @@ class StepOperator(BaseOperator):
         batch: Batch | None = None,
         max_bytes: int | None = None,
         sole_writer: bool = False,
+        consequence: Sequence[str] | str = (),
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
@@ -70,7 +79,7 @@ class StepOperator(BaseOperator):
         self.limits = Limits(max_rows, lock_timeout, statement_timeout, max_bytes)
         self.sole_writer = sole_writer
         self.batch = batch_of(self.task_id, batch)
-        self._unrendered: RollbackError | None = None
+        self.consequences = consequences_of(consequence)
         if self.get_dag() is not None:
             saga_of(self)
 
@@ -91,6 +100,15 @@ class StepOperator(BaseOperator):
 
     def execute(self, context: Context) -> dict[str, Any]:
         return as_task(lambda: self._run(context))
+
+    def saga_answered(self, context: Context, **resumed_with: Any) -> dict[str, Any]:
+        keep_answer(self, resumed_with)
+        return self.execute(context)
+
+    def preview(self, run: SagaRun, renderer: Renderer) -> Move:
+        """What it will ask of the service, from its rendered fields."""
+        parts = [step for step in run.saga().steps.values() if whole_step(step.name) == self.task_id]
+        return self._step(self.task_id, self._change_in(run, parts, renderer), renderer)
 
     def get_openlineage_facets_on_complete(self, task_instance: Any) -> Any:
         """OpenLineage's listener calls it after a failure too."""
@@ -128,38 +146,33 @@ class StepOperator(BaseOperator):
             return
         renderer = Renderer(self, context, jinja_env, seen_oids)
         try:
+            steer(self, context)
             for name in template_fields:
                 setattr(self, name, renderer.value(name, getattr(self, name)))
             require_dates(self, context, renderer.templates)
         except RollbackError as error:
-            self._unrendered = error
+            refuse_later(self, error)
 
     def _run(self, context: Context) -> dict[str, Any]:
         run = StepRun(self, context)
         if run.passed_over():
             return run.report()
-        with run.admitting(self._unrendered):
+        with run.admitting(refusal_of(self)):
             renderer = Renderer(self, context)
-            checks, pre_checks = renderer.checks(self.checks), renderer.checks(self.pre_checks)
             change = self._change_in(run.run, run.parts(afresh=False), renderer)
-            target = Target(conn_id=self.conn_id)
-            step = Step(
-                run.name,
-                target,
-                change,
-                checks,
-                pre_checks,
-                self.limits,
-                batch=self.batch,
-                sole_writer=self.sole_writer,
-            )
+            step = self._step(run.name, change, renderer)
         try:
-            run.client.run_step(run.saga.id, step)
+            run.apply(step)
         finally:
             if isinstance(change, Migration):
                 with suppress(RollbackError):
                     self._log_plans(change, run.parts())
         return run.report()
+
+    def _step(self, name: str, change: SqlChange | Backfill | Migration, renderer: Renderer) -> Step:
+        checks, pre_checks = renderer.checks(self.checks), renderer.checks(self.pre_checks)
+        step = Step(name, Target(conn_id=self.conn_id), change, checks, pre_checks, self.limits, batch=self.batch)
+        return replace(step, sole_writer=self.sole_writer, consequences=self.consequences, made_from=self._made_from)
 
     def _change_in(self, run: SagaRun, parts: list[StepState], renderer: Renderer) -> SqlChange | Backfill | Migration:
         """`parts` are what the ledger has of earlier tries."""

@@ -6,9 +6,11 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
+from airflow_rollback_provider.core.changes import Step
 from airflow_rollback_provider.core.errors import Code, RollbackError
 from airflow_rollback_provider.core.saga import State, StepState
 from airflow_rollback_provider.core.step_names import step_name, whole_step
+from airflow_rollback_provider.operators.asking import Asker
 from airflow_rollback_provider.operators.membership import saga_of
 from airflow_rollback_provider.operators.saga_run import SagaRun, passes_over
 
@@ -23,6 +25,10 @@ class StepRun:
         self.client = self.run.client
         self.saga = self.run.resumed()
         self.name = step_name(task.task_id, context["ti"].map_index)
+        self.permitted = Asker(self.run, task, self.saga.id).permitted
+
+    def apply(self, step: Step) -> None:
+        self.permitted(lambda: self.client.run_step(self.saga.id, step))
 
     def passed_over(self) -> bool:
         """Whether a person has let the run go on with the saga as it stands."""

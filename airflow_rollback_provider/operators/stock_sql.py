@@ -15,8 +15,10 @@ from airflow_rollback_provider.core.migrations import Migration
 from airflow_rollback_provider.operators.adoption import Performance, refusal_of
 from airflow_rollback_provider.operators.dates import require_dates
 from airflow_rollback_provider.operators.failures import as_task
+from airflow_rollback_provider.operators.outside import digest_of_arguments
 from airflow_rollback_provider.operators.reading import READ_ONLY_VIOLATION, when_file_is_free
-from airflow_rollback_provider.operators.rendering import Renderer
+from airflow_rollback_provider.operators.rendering import Renderer, as_tuple
+from airflow_rollback_provider.operators.saga_run import SagaRun
 from airflow_rollback_provider.operators.step_run import StepRun
 from airflow_rollback_provider.operators.terms import StockRole, slices_of
 
@@ -89,6 +91,7 @@ class StockSqlPerformance(Performance):
 
     def _execute(self, own: Callable[[], Any]) -> Any:
         self._step = StepRun(self.task, self.context)
+        self._made_from = digest_of_arguments(self.task, "")  # before the hook adds to them
         if refusal := refusal_of(self.task):
             with self._step.admitting(refusal):
                 pass
@@ -96,13 +99,8 @@ class StockSqlPerformance(Performance):
 
     def perform(self, own: Callable[[], Any]) -> Any:
         task = self.task
-        hook_params = dict(task.hook_params or {})  # making the hook adds the connection's extras to them
-        hook = task.get_db_hook()
-        if task.database and hook.conn_type == "snowflake":
-            hook_params["schema"] = hook.schema  # which is where the operator puts it
-        elif task.database and getattr(hook, "database", None):
-            hook_params["database"] = hook.database
-        self.take_over(hook, Target(conn_id=getattr(hook, hook.conn_name_attr), hook_params=hook_params))
+        hook, target = _hook_of(task)
+        self.take_over(hook, target)
         vars(task)["get_db_hook"] = lambda: hook
         try:
             return own()
@@ -205,9 +203,8 @@ class StockSqlPerformance(Performance):
 
     def _change(self, texts: list[str], parameters: Parameters, dialect: str, results: _Results | None) -> None:
         from airflow_rollback_provider.service.redaction import Secrets
-        from airflow_rollback_provider.sql import is_migration
 
-        step, role, renderer = self._step, self.role, Renderer(self.task, self.context)
+        step = self._step
         with step.admitting():
             hook_params = dict(self._target.hook_params or {})
             if Secrets(None, step.client.journal.hide).data(hook_params) != hook_params:
@@ -216,19 +213,45 @@ class StockSqlPerformance(Performance):
                     f"The hook_params of {step.name} seem to hold a credential, and its undo would have to keep them.",
                     "Move that setting into the connection's extras.",
                 )
-            writes = slices_of(step.name, renderer.value("writes", role.writes))
-            require_dates(self.task, self.context, renderer.templates)
-            change: SqlChange | Migration = SqlChange(texts, writes, parameters)
-            if is_migration(texts, parameters, dialect):
-                if writes:
-                    raise RollbackError(
-                        Code.BAD_ARGUMENT, f"{step.name} is a migration, which writes= cannot fence.", "Leave it out."
-                    )
-                change = Migration(texts, parameters=parameters)
-            checks, pre_checks = renderer.checks(role.checks), renderer.checks(role.pre_checks)
-        whole = Step(step.name, self._target, change, checks, pre_checks, role.limits, None, results, role.batch)
-        step.client.run_step(step.saga.id, replace(whole, sole_writer=role.sole_writer))
+            whole = _step_of(
+                step.name, self.role, Renderer(self.task, self.context), self._target, texts, parameters, dialect
+            )
+        step.apply(replace(whole, listener=results, made_from=self._made_from))
         step.report()
+
+
+def _step_of(
+    name: str,
+    role: StockRole,
+    renderer: Renderer,
+    target: Target,
+    texts: list[str],
+    parameters: Parameters,
+    dialect: str,
+) -> Step:
+    from airflow_rollback_provider.sql import is_migration
+
+    writes = slices_of(name, renderer.value("writes", role.writes))
+    require_dates(renderer.task, renderer.context, renderer.templates)
+    change: SqlChange | Migration = SqlChange(texts, writes, parameters)
+    if is_migration(texts, parameters, dialect):
+        if writes:
+            raise RollbackError(
+                Code.BAD_ARGUMENT, f"{name} is a migration, which writes= cannot fence.", "Leave it out."
+            )
+        change = Migration(texts, parameters=parameters)
+    step = Step(name, target, change, renderer.checks(role.checks), renderer.checks(role.pre_checks), role.limits)
+    return replace(step, batch=role.batch, sole_writer=role.sole_writer, consequences=role.consequences)
+
+
+def _hook_of(task: Any) -> tuple[Any, Target]:
+    hook_params = dict(task.hook_params or {})  # making the hook adds the connection's extras to them
+    hook = task.get_db_hook()
+    if task.database and hook.conn_type == "snowflake":
+        hook_params["schema"] = hook.schema  # which is where the operator puts it
+    elif task.database and getattr(hook, "database", None):
+        hook_params["database"] = hook.database
+    return hook, Target(conn_id=getattr(hook, hook.conn_name_attr), hook_params=hook_params)
 
 
 def _split(hook: Any, sql: str) -> list[str]:
@@ -243,3 +266,20 @@ def _split(hook: Any, sql: str) -> list[str]:
 @dataclass(frozen=True)
 class StockSql(StockRole):
     performance = StockSqlPerformance
+
+    def preview(self, run: SagaRun, task: Any, renderer: Renderer) -> Step | None:
+        from airflow_rollback_provider.backends import backend_for
+        from airflow_rollback_provider.sql import bind_all
+        from airflow_rollback_provider.sql.idle import idleness, statement_texts
+
+        made_from, texts = digest_of_arguments(task, ""), list(as_tuple(task.sql))
+        task.hook_params = dict(task.hook_params or {})  # the task itself is still to run, perhaps in this process
+        _, target = _hook_of(task)
+        dialect = backend_for(run.client.targets.resolve(target).engine).dialect
+        statements = [
+            one for text in bind_all(texts, task.parameters, dialect) for one in statement_texts(text, dialect)
+        ]
+        if not (self.checks or self.pre_checks) and idleness(statements, dialect):
+            return None
+        step = _step_of(task.task_id, self, renderer, target, texts, task.parameters, dialect)
+        return replace(step, made_from=made_from)

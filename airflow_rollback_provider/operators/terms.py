@@ -4,13 +4,19 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from airflow_rollback_provider.core.changes import Batch, Limits, Slice
 from airflow_rollback_provider.core.checks import Check
 from airflow_rollback_provider.core.errors import Code, RollbackError
+from airflow_rollback_provider.core.policy import Consequence
 from airflow_rollback_provider.operators.adoption import Role
-from airflow_rollback_provider.operators.rendering import as_tuple
+from airflow_rollback_provider.operators.previews import NotKnownYet
+from airflow_rollback_provider.operators.rendering import Renderer, as_tuple
+
+if TYPE_CHECKING:
+    from airflow_rollback_provider.operators.saga_run import SagaRun
+    from airflow_rollback_provider.service.intents import Move
 
 
 @dataclass(frozen=True)
@@ -23,6 +29,11 @@ class StepRole(Role):
     pre_checks: Sequence[Check] | Check = ()
     limits: Limits = field(default_factory=Limits)
     batch: Batch | None = None
+    consequences: tuple[str, ...] = ()
+
+    def preview(self, run: SagaRun, task: Any, renderer: Renderer) -> Move | None:
+        """What the rendered task will ask of the service. `None` if it only reads."""
+        raise NotKnownYet("its operator builds its statements as it runs")
 
 
 @dataclass(frozen=True)
@@ -38,6 +49,15 @@ def slices_of(task_id: str, writes: Any) -> tuple[Slice, ...]:
             Code.BAD_ARGUMENT, f"The writes of {task_id} are not slices.", "Give [Slice(table, where), ...]."
         )
     return as_tuple(writes)
+
+
+def consequences_of(given: Sequence[str] | str) -> tuple[str, ...]:
+    found = tuple(Consequence.of(each).value for each in as_tuple(given))
+    if Consequence.IRREVERSIBLE in found:
+        raise RollbackError(
+            Code.BAD_ARGUMENT, "A step with an undo is not irreversible.", "Use saga.irreversible(task, reason)."
+        )
+    return found
 
 
 def batch_of(task_id: str, batch: Any) -> Batch | None:

@@ -11,10 +11,10 @@ from typing import Any, TypeVar
 
 from airflow.sdk import BaseOperator, TriggerRule
 
+from airflow_rollback_provider.operators.approve import ApproveOperator
 from airflow_rollback_provider.operators.branching import teach_border
 from airflow_rollback_provider.operators.entrances import Entrance, entrances, rule_of_begin
 from airflow_rollback_provider.operators.lifecycle import (
-    ApproveOperator,
     BeginOperator,
     CommitOperator,
     SettleOperator,
@@ -25,7 +25,7 @@ from airflow_rollback_provider.operators.membership import bad_dag, is_step, ski
 Generated = TypeVar("Generated", bound=BaseOperator)
 
 # What `default_args` says of where a task runs (queue, executor, run_as_user) still applies.
-_OWN_ARGS: dict[str, Any] = {
+OWN_ARGS: dict[str, Any] = {
     name: value
     for name, value in {
         "retries": 2,
@@ -62,13 +62,14 @@ class Wiring:
         self.begin_decides = False
 
         self.begin = self._generate(BeginOperator, "begin")
-        self.approve = self._generate(ApproveOperator, "approve")
+        self.gates = [self._generate(ApproveOperator, name) for name in ["review"] * bool(group.steer) + ["approve"]]
+        self.approve = self.gates[-1]
         # A fail_fast DAG allows no other rule than all_success. There, a skipped step keeps the saga from committing.
         self.commit = self._generate(CommitOperator, "commit", "all_success" if group.dag.fail_fast else "none_failed")
         self.settle = self._generate(SettleOperator, "settle")
         self.settle.as_teardown(setups=self.begin, on_failure_fail_dagrun=True)
-        for earlier, later in pairwise([self.begin, self.approve, self.commit, self.settle]):
-            _link(earlier, later)
+        for earlier, later in pairwise([self.begin, *self.gates, self.commit, self.settle]):
+            link(earlier, later)
 
     @property
     def members(self) -> list[Any]:
@@ -89,18 +90,18 @@ class Wiring:
         inside = {task.task_id for task in members}
         for task in members:
             if inside.isdisjoint(task.upstream_task_ids):
-                _link(self.approve, task)
+                link(self.approve, task)
             # A branch skips every direct successor that it does not choose, and that must not be `commit`.
             if not skips_others(task) or inside.isdisjoint(task.downstream_task_ids):
-                _link(task, self.commit)
-        steps = [task for task in self._in_order(members) if is_step(task)]
+                link(task, self.commit)
+        steps = [task for task in self.in_order() if is_step(task)]
         teardowns = [*map(self._undo_of, reversed(steps)), self.settle]
         for task in [*(task for task in members if not skips_others(task)), self.commit]:
-            _link(task, teardowns[0])
+            link(task, teardowns[0])
         for earlier, later in pairwise(teardowns):
-            _link(earlier, later)
+            link(earlier, later)
         if not members:
-            _link(self.approve, self.commit)
+            link(self.approve, self.commit)
         self._wired = True
         self.guard_border()
         self._hold_back_teardowns(teardowns)
@@ -129,7 +130,7 @@ class Wiring:
                     f"{task.task_id} runs between tasks of the saga {self._group.group_id}, but is outside it.",
                     "Move it into the group, or before or after the whole group.",
                 )
-            _link(earlier, later)
+            link(earlier, later)
             self.border.add((earlier.task_id, later.task_id))
             if skips_others(earlier):
                 teach_border(earlier)
@@ -140,7 +141,7 @@ class Wiring:
             if task.is_teardown and not isinstance(task, UndoOperator | SettleOperator):
                 # `settle` fails the run only while no other task that can do so follows it.
                 for earlier in ours[-2:-1] if task.on_failure_fail_dagrun else [self.settle]:
-                    _link(earlier, task)
+                    link(earlier, task)
                     self.border.add((earlier.task_id, task.task_id))
 
     def _outside(self, tasks: Iterable[Any]) -> list[Any]:
@@ -153,8 +154,8 @@ class Wiring:
             for later in [*ours, *(members if task is self.approve else ())]:
                 _unlink(task, later)
 
-    def _in_order(self, members: list[Any]) -> list[Any]:
-        tasks = {task.task_id: task for task in members}
+    def in_order(self) -> list[Any]:
+        tasks = {task.task_id: task for task in self.members}
         graph = {task_id: sorted(task.upstream_task_ids & tasks.keys()) for task_id, task in tasks.items()}
         try:
             return [tasks[task_id] for task_id in TopologicalSorter(graph).static_order()]
@@ -174,13 +175,13 @@ class Wiring:
             dag=self._group.dag,
             task_group=self._group,
             trigger_rule=rule,
-            **(_OWN_ARGS | self._undo_args | own),
+            **(OWN_ARGS | self._undo_args | own),
         )
         self.generated.add(task.task_id)
         return task
 
 
-def _link(earlier: Any, later: Any) -> None:
+def link(earlier: Any, later: Any) -> None:
     """Not `>>`, which would tell a step of its new edge, and so come back here."""
     earlier.downstream_task_ids.add(later.task_id)
     later.upstream_task_ids.add(earlier.task_id)

@@ -85,7 +85,7 @@ class Bulk(Paging):
             chain = chains[saga.id]
             if stuck := next((other for other in chain if other.id in results and not results[other.id].undone), None):
                 results[saga.id] = Result(saga.id, saga.state, _behind(stuck))
-            elif saga.state is State.RUNNING:
+            elif saga.state.unsettled:
                 results[saga.id] = Result(saga.id, saga.state, _RUNNING)
             elif not dry_run:
                 self.targets.progress(f"Undoing saga {saga.id}, {number:,} of {len(queue):,}")
@@ -110,7 +110,7 @@ class Bulk(Paging):
     def _undo_as_selected(self, selected: Saga, options: UndoOptions) -> Result:
         """Whoever has kept or resumed it since has decided later than the person who selected it."""
         saga = self.saga(selected.id)
-        if saga.state is not selected.state and (saga.accepted or saga.state is State.RUNNING):
+        if saga.state is not selected.state and (saga.accepted or saga.state.unsettled):
             message = f"It has become {saga.state} since it was selected, and was left."
             return Result(saga.id, saga.state, Problem(Code.WRONG_STATE.value, message, "Look at it again."))
         return self._undo_with_later(saga.id, options)
@@ -119,7 +119,7 @@ class Bulk(Paging):
         """As far as the first saga that would not be undone."""
         ready, results = [], {}
         for saga in chain:
-            if saga.state is State.RUNNING:
+            if saga.state.unsettled:
                 break
             try:
                 ready.append(self.refresh(saga.id))

@@ -55,6 +55,7 @@ class DbtStep:
     pre_checks: Sequence[Check] = ()
     limits: Limits = field(default_factory=Limits)
     profile: Callable[[Source, str | None], Profile] = plain_profile
+    consequences: Sequence[str] = ()
 
 
 class DbtRun:
@@ -82,6 +83,8 @@ class DbtRun:
             asked=step.job.asked,
             reads=selection.reads,
             downstream=downstream_of(selection.manifest, [relation.node for relation in selection.relations]),
+            consequences=step.consequences,
+            contents=selection.code,
         )
 
     def perform(self, saga_id: str) -> StepState:

@@ -60,6 +60,7 @@ class Dispatch:
     last: dict[str, Event] = field(default_factory=dict)
     rounds: list[Event] = field(default_factory=list)
     ack: Event | None = None
+    passes: list[Event] = field(default_factory=list)
 
     @classmethod
     def of(cls, saga: Saga) -> Dispatch:
@@ -79,6 +80,8 @@ class Dispatch:
                         dispatch.last[event.resource] = event
                 case Action.ESCALATION_ACKNOWLEDGED:
                     dispatch.ack = event
+                case Action.ESCALATION_PASSED_ON:
+                    dispatch.passes.append(event)
         return dispatch
 
     def delivered(self, route: str) -> bool:
@@ -132,6 +135,8 @@ def stands(saga: Saga, now: datetime) -> bool:
         return ending is not None
     if saga.stop and saga.stop.cause.code == Code.RUN_FENCED:
         return False  # the saga that stopped its run tells how both ended
+    if "remediation" in saga.spec.origin and saga.state in _ENDINGS:
+        return False  # the remediation tells how all its attempts ended
     fresh = now < max(saga.expires_at, ending.time + NEWS_LASTS)
     return saga.state in _ENDINGS and saga.state == ending.outcome and fresh
 

@@ -11,8 +11,8 @@ from airflow_rollback_provider.core.downstream import BlastRadius
 from airflow_rollback_provider.core.errors import Code, Problem
 from airflow_rollback_provider.core.lakes import LAKES
 from airflow_rollback_provider.core.saga import Saga, State, TargetRef
-from airflow_rollback_provider.service import narration, second_line
-from airflow_rollback_provider.service.dispatch import triggered_by
+from airflow_rollback_provider.service import narration, proposal_text, second_line
+from airflow_rollback_provider.service.dispatch import Dispatch, triggered_by
 from airflow_rollback_provider.service.escalation_groups import in_backfill
 from airflow_rollback_provider.service.family import runs_of
 
@@ -36,6 +36,8 @@ _RUNNERS = {"snowflake": "snow sql -f FILE", "bigquery": "bq query --nouse_legac
 _UNDO = "To undo it, keeping other writers' data:"
 _UNDO_WINDOW = "To undo it, with all that anyone wrote in a protected task's slices while that ran:"
 _UNDO_RUNS = "To undo it, with the sagas of the DAG runs that it started (--dry-run shows what that takes back):"
+_UNREMEDIED = "BAD DATA IS LIVE. No playbook has mended it, and it waits for you."
+_HALTED = "PART OF A CHANGE IS LIVE. A halt stopped it, and it waits for your decision."
 _UNSETTLED = "Unchecked data may be live. The saga has not ended."
 
 
@@ -112,9 +114,15 @@ def compose(
         lines += section("Downstream", _downstream(radius))
         lines += section("Unknown, so more may be downstream", radius.gaps)
     lines += section("Notes", narration.notes(saga))
+    lines += section("Attempts", narration.attempts(saga))
     lines += section("Action log", narration.actions(saga))
     lines += section("Query and job ids", narration.jobs(saga))
-    if undoable:
+    if saga.written:
+        lines += ["", proposal_text.text(saga.written, saga.id)]
+    if saga.spec.is_remediation and saga.state.needs_person:
+        lines += ["", "Once you have mended the data:", f"  {command('keep', '--reason', 'WHY')}"]
+        lines += ["To stop the reminders meanwhile:", f"  {command('ack')}"]
+    elif undoable:
         offer = _UNDO_WINDOW if windows_of(saga) else _UNDO_RUNS if runs_of(saga) else _UNDO
         lines += ["", offer, f"  {command('undo')}"]
         lines += _advice(saga, list(scripts), command)
@@ -162,6 +170,10 @@ def title_of(saga: Saga) -> str:
 
 
 def headline(saga: Saga) -> str:
+    if saga.spec.is_remediation and saga.state.needs_person:
+        return _UNREMEDIED
+    if saga.state is State.HELD and saga.stop and saga.stop.cause.code == Code.HALTED and not saga.in_doubt:
+        return _HALTED
     if saga.in_doubt:
         return _STILL_OPEN if any(step.open for step in saga.in_doubt) else _IN_DOUBT
     return _REMAINS if saga.state is State.COMPENSATED and _lasting(saga) else _HEADLINES.get(saga.state, _UNSETTLED)
@@ -216,6 +228,10 @@ def _facts(saga: Saga) -> Iterator[str]:
     yield f"Owner: {saga.spec.owner}, domain {saga.spec.domain}"
     if user := triggered_by(saga):
         yield f"Triggered by: {user}"
+    if saga.grants:
+        yield f"Approved by: {', '.join(dict.fromkeys(str(grant.by) for grant in saga.grants))}"
+    if passes := Dispatch.of(saga).passes:
+        yield f"Nobody has acknowledged it, so it is passed on to: {', then '.join(each.resource for each in passes)}"
     if saga.stop and not (saga.stop.cause.code == Code.CHECK_FAILED and any(r.blocks for r in saga.all_checks)):
         yield f"Cause: {saga.stop.cause}"
 

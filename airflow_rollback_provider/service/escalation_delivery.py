@@ -24,7 +24,8 @@ PAUSES = (1.0, 4.0)
 NO_ROUTE = Problem(
     Code.NO_ROUTE.value,
     "No route reaches the owner.",
-    "Give the group notify=[...], or set notify_email, notify_slack_webhook_conn_id or notify in [rollback].",
+    "Give the group notify=[...], or the person an address in the policy, or set notify_email, "
+    "notify_slack_webhook_conn_id or notify in [rollback].",
 )
 _IN_FLIGHT = Problem(Code.UNDELIVERED.value, "Another process is sending it.", "If that died, sweep in ten minutes.")
 

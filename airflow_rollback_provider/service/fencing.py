@@ -1,10 +1,14 @@
-"""The guard on a saga that began in another's DAG run. It is judged under the ledger's lock, so there is no race."""
+"""What keeps a saga from going on: a halt, or the saga that started its DAG run.
+
+Both are judged under the ledger's lock, so there is no race.
+"""
 
 from __future__ import annotations
 
 from airflow_rollback_provider.core.dag_runs import parent_of
 from airflow_rollback_provider.core.errors import Code, Problem, RollbackError
-from airflow_rollback_provider.core.events import Action, Draft, Event
+from airflow_rollback_provider.core.events import NO_SAGA, Action, Draft, Event
+from airflow_rollback_provider.core.halts import SWITCHES, require_unhalted, standing_halts
 from airflow_rollback_provider.core.saga import SagaSpec, State
 from airflow_rollback_provider.ledger.ledger import CrossGuard, Guard
 
@@ -22,7 +26,13 @@ def stopped_by(parent_id: str) -> Problem:
 def fenced(spec: SagaSpec, draft: Draft, guard: Guard, location: str) -> Guard:
     """An entry with no guard of its own says what has happened, and is never refused."""
     commits = draft.action == Action.SAGA_SETTLED and draft.outcome == State.COMMITTED
-    if (parent_id := parent_of(spec.origin)) is None or not (commits or draft.action in _GOING_ON):
+    if not (commits or draft.action in _GOING_ON):
+        return guard
+    if draft.action != Action.SAGA_BEGUN:  # a halted saga begins, so that its refusal has a receipt
+        guard = CrossGuard(
+            NO_SAGA, SWITCHES, lambda events: require_unhalted(standing_halts(events), spec, draft.saga_id), guard
+        )
+    if (parent_id := parent_of(spec.origin)) is None:
         return guard
     key = f"{spec.origin.get('dag_id')}/{spec.origin['run_id']}"
 

@@ -5,17 +5,20 @@ from __future__ import annotations
 import secrets
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from airflow_rollback_provider.core.codec import dump
 from airflow_rollback_provider.core.errors import Code, RollbackError
-from airflow_rollback_provider.core.events import Action, Draft, Event
+from airflow_rollback_provider.core.events import NO_SAGA, Action, Draft, Event
+from airflow_rollback_provider.core.policy import Policy
 from airflow_rollback_provider.core.replay import advance, replay
-from airflow_rollback_provider.core.saga import Saga, SagaSpec
+from airflow_rollback_provider.core.saga import Saga, SagaSpec, State
 from airflow_rollback_provider.ledger import Ledger
 from airflow_rollback_provider.ledger.ledger import Guard, TailGuard
+from airflow_rollback_provider.ledger.outline import entries_about
 from airflow_rollback_provider.service.fencing import fenced
+from airflow_rollback_provider.service.policies import PolicyFile, without_secrets
 from airflow_rollback_provider.service.presence import Presence
 
 SHORTEST_PREFIX = 6
@@ -34,7 +37,9 @@ def new_id() -> str:
 
 def require_active(saga: Saga) -> bool:
     if not saga.active:
-        state = "stopping" if saga.state == "running" else saga.state
+        if saga.stop and (cause := saga.stop.cause).code == Code.HALTED:
+            raise RollbackError(Code.HALTED, cause.message, cause.fix)
+        state = "stopping" if saga.state.unsettled else saga.state
         raise RollbackError(
             Code.WRONG_STATE, f"Saga {saga.id} is {state}, and takes no more steps.", "Run it again from its beginning."
         )
@@ -53,6 +58,7 @@ class Journal:
     tool: str
     hide: Callable[[str], str]
     presence: Presence
+    policy: PolicyFile
     _replayed: dict[str, Saga] = field(default_factory=dict, init=False, repr=False, compare=False)
 
     def load(self, saga_id: str) -> Saga:
@@ -95,15 +101,34 @@ class Journal:
         *,
         outcome: str = "",
         resource: str = "",
+        approver: str | None = None,
         only_if: Callable[[Saga], bool] | None = None,
     ) -> Event | None:
         """`only_if` sees the saga as it stands under the ledger's lock, so no other entry can come between."""
         draft = self._draft(saga.id, saga.spec.domain, action, resource, outcome, dump(arguments))
+        draft = replace(draft, approver=approver or _approver(saga, draft))
         if only_if and (known := self._replayed.get(saga.id)):
             guard = TailGuard(known.events[-1].seq, lambda tail: only_if(self._advance(known, tail)))
             with suppress(_Rewritten):
                 return self._append(saga.spec, draft, guard)
         return self._append(saga.spec, draft, (lambda events: only_if(replay(events))) if only_if else None)
+
+    def note(
+        self, action: Action, arguments: Any, domain: str = "", resource: str = "", only_if: Guard | None = None
+    ) -> Event | None:
+        """An entry that belongs to no saga. `only_if` is given all such entries, under the ledger's lock."""
+        return self.ledger.append(self._draft(NO_SAGA, domain, action, resource, "", dump(arguments)), only_if)
+
+    def _keep(self, policy: Policy) -> None:
+        def is_new(events: list[Event]) -> bool:
+            return not any((event.action, event.resource) == (Action.POLICY_RECORDED, policy.hash) for event in events)
+
+        if is_new(entries_about(self.ledger, Action.POLICY_RECORDED, policy.hash)):
+            draft = Draft(saga_id=NO_SAGA, action=Action.POLICY_RECORDED, actor=self.actor, tool=self.tool, tenant="")
+            arguments = {"text": without_secrets(policy.text), "file": self.policy.path}
+            self.ledger.append(
+                replace(draft, resource=policy.hash, arguments=arguments, policy_hash=policy.hash), is_new
+            )
 
     def _append(self, spec: SagaSpec, draft: Draft, guard: Guard | None) -> Event | None:
         return self.ledger.append(draft, guard and fenced(spec, draft, guard, self.ledger.location))
@@ -135,4 +160,13 @@ class Journal:
             resource=resource,
             arguments=arguments,
             outcome=str(outcome),
+            policy_hash=self.policy.stamp(self._keep),
         )
+
+
+def _approver(saga: Saga, draft: Draft) -> str | None:
+    """Of a step, in each receipt of its running; of the saga, in that of its commit."""
+    if draft.action.startswith("step."):
+        return grant.by if (grant := saga.grant_for(draft.arguments["step"])) else None
+    commits = draft.action == Action.SAGA_SETTLED and draft.outcome == State.COMMITTED
+    return ", ".join(dict.fromkeys(str(grant.by) for grant in saga.grants if commits)) or None

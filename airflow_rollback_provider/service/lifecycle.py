@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hashlib
 from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
 
 from airflow_rollback_provider.backends.base import Unstageable
@@ -17,9 +18,12 @@ from airflow_rollback_provider.core.ports import Connections, Progress
 from airflow_rollback_provider.core.saga import Saga, SagaSpec, State, StepState, Stop
 from airflow_rollback_provider.ledger import Ledger
 from airflow_rollback_provider.service.checking import Checker, failure_of
+from airflow_rollback_provider.service.gate import ApprovalNeeded, Gate, Standing
 from airflow_rollback_provider.service.in_place import run_in_place
+from airflow_rollback_provider.service.intents import Move
 from airflow_rollback_provider.service.journal import Journal, new_id, require_active
 from airflow_rollback_provider.service.outside import OutsideRunner, Turn
+from airflow_rollback_provider.service.policies import PolicyFile
 from airflow_rollback_provider.service.presence import Presence
 from airflow_rollback_provider.service.recovery import cancel_queries, catch_up, resolve_doubts
 from airflow_rollback_provider.service.results import Result, result_of
@@ -40,6 +44,7 @@ class Lifecycle:
     :param tool: through which front.
     :param hide: masks known secrets in text that users wrote.
     :param lock_timeout: seconds to wait for a lock, where a step sets none.
+    :param policy_file: its path; without one, every domain is at L3.
     """
 
     def __init__(
@@ -52,12 +57,14 @@ class Lifecycle:
         progress: Progress | None = None,
         hide: Callable[[str], str] = str,
         lock_timeout: float | None = None,
+        policy_file: str = "",
     ) -> None:
         self.ledger = ledger
         progress = progress or (lambda _: None)
         self.presence = Presence(ledger, progress, lock_timeout)
-        self.journal = Journal(ledger, actor, tool, hide, self.presence)
+        self.journal = Journal(ledger, actor, tool, hide, self.presence, PolicyFile(policy_file))
         self.targets = Targets(connections, progress, lock_timeout)
+        self.gate = Gate(self.journal, self.targets)
         self._checker = Checker(self.targets)
         self._runner = StepRunner(self.journal, self.targets, self._checker)
         self._undoer = Undoer(self.journal, self.targets, RunUndoer(self.journal, self.targets, self._undo_stopped))
@@ -77,12 +84,13 @@ class Lifecycle:
 
     def begin(self, spec: SagaSpec) -> Saga:
         """Begin a saga. Under a `key`, one that is running is joined and one that is held is resumed."""
+        spec = self.gate.resolved(spec)
         if not spec.key:
             return self.journal.begin(spec, new_id())
         last = next(self.sagas(spec.key), None)
         if last and last.state.open and not last.active:
             last = catch_up(self.journal, self.targets, last)
-            if last.state is State.RUNNING:
+            if last.state.unsettled:
                 self.settle(last.id)
             self.journal.record(last, Action.SAGA_RESUMED, {}, only_if=lambda now: now.state is State.HELD)
             last = self.saga(last.id)
@@ -104,8 +112,9 @@ class Lifecycle:
         self._checker.validate(checks, dialect)
 
     def run_step(self, saga_id: str, step: Step) -> StepState:
-        """Apply a step once, and run its checks. A failure is recorded, and raised."""
+        """Apply a step once, and run its checks. A failure is recorded, and raised. `ApprovalNeeded` is only raised."""
         saga = self.saga(saga_id)
+        step = replace(step, vet=self.gate.vetting(saga, self._admit(saga, step), step))
         with self.presence.attending(saga.id):
             try:
                 return self._runner.run(saga, step)
@@ -115,7 +124,9 @@ class Lifecycle:
 
     def enter(self, saga_id: str, step: OutsideStep) -> Turn:
         """Record what undoes a step that the caller is about to do itself."""
-        return self._outside.enter(self.saga(saga_id).id, step)
+        saga = self.saga(saga_id)
+        self._admit(saga, step)
+        return self._outside.enter(saga.id, step)
 
     def finish_parked(self, saga_id: str, name: str, checks: Sequence[Check], limits: Limits) -> None:
         """Close and check a step that a front knows to have ended well, with no worker."""
@@ -149,6 +160,17 @@ class Lifecycle:
             failure = failure_of(results)
             outcome = "failed" if failure else "passed"
             self.journal.record(saga, Action.CHECKS_RAN, {"results": results}, outcome=outcome)
+            if failure:
+                raise failure
+
+    def pre_check(self, saga_id: str, checks: Sequence[Check]) -> None:
+        """Run what must hold before a saga's first step, or raise. Each check names its own connection."""
+        if results := self._checker.apart(checks):
+            failure = failure_of(results, "pre-check")
+            arguments = {"results": results, "phase": "before"}
+            self.journal.record(
+                self.saga(saga_id), Action.CHECKS_RAN, arguments, outcome="failed" if failure else "passed"
+            )
             if failure:
                 raise failure
 
@@ -189,7 +211,9 @@ class Lifecycle:
         """A release is used up."""
         self.journal.record(self.saga(saga_id), Action.SAGA_PASSED_OVER, {}, only_if=lambda now: now.released)
 
-    def stop(self, saga_id: str, cause: Problem | None = None, *, hold: bool | None = None) -> Saga:
+    def stop(
+        self, saga_id: str, cause: Problem | None = None, *, hold: bool | None = None, limits: Limits | None = None
+    ) -> Saga:
         """Let no more steps commit, and decide whether the saga is undone or held.
 
         `cause` is a failure that the ledger has not seen; with the code `CHECK_FAILED` it counts as a failed check.
@@ -203,7 +227,7 @@ class Lifecycle:
             saga = self.saga(saga.id)
             cancel_queries(self.targets, saga)
         try:
-            return resolve_doubts(self.journal, self.targets, saga)
+            return resolve_doubts(self.journal, self.targets, saga, limits)
         except RollbackError as error:
             self.targets.progress(f"Cannot learn yet whether a step committed: {error}")
             return self.saga(saga.id)
@@ -211,7 +235,7 @@ class Lifecycle:
     def unwind(self, saga_id: str, step: str | None = None, cause: Problem | None = None) -> Saga:
         """Stop a saga that has not committed. Unless it is to be held, undo `step` and every step after it."""
         saga = self.stop(saga_id, cause)
-        if saga.state is not State.RUNNING or saga.stop is None or saga.holds or saga.in_doubt:
+        if not saga.state.unsettled or saga.stop is None or saga.holds or saga.in_doubt:
             return saga
         if step is not None and not (step in saga.steps and saga.steps[step].plan):
             return saga
@@ -224,17 +248,29 @@ class Lifecycle:
     def settle(self, saga_id: str, cause: Problem | None = None) -> Result:
         """Finish what is left, and give the saga its ending. Does nothing to one that has ended."""
         saga = self.unwind(saga_id, cause=cause)
-        while saga.state is State.RUNNING and saga.stop:
+        while saga.state.unsettled and saga.stop:
             ending = saga.ending()
             self.journal.record(
                 saga,
                 Action.SAGA_SETTLED,
                 {},
                 outcome=ending,
-                only_if=lambda now, ending=ending: now.state is State.RUNNING and now.ending() is ending,  # type: ignore[misc]
+                only_if=lambda now, ending=ending: now.state.unsettled and now.ending() is ending,  # type: ignore[misc]
             )
             saga = self.saga(saga.id)
+            with suppress(RollbackError):
+                self.gate.standing(saga.spec)  # the breaker must see this ending before a saga beside it commits
         return result_of(saga, saga.stop.cause if saga.stop else None)
+
+    def _admit(self, saga: Saga, move: Move) -> Standing:
+        require_active(saga)
+        try:
+            return self.gate.admit(saga, [move])
+        except ApprovalNeeded:
+            raise
+        except RollbackError as error:
+            self._runner.record_failure(saga, move.name, error)
+            raise
 
     def _undo_stopped(self, saga: Saga, options: UndoOptions) -> Result:
         if not saga.in_doubt:
@@ -265,6 +301,9 @@ def _decide(saga: Saga, outside: Problem | None) -> Stop:
     failures = [step.error for step in steps if step.error and not step.withdrawn]
     judged = [result for step in steps if step.plan or step.withdrawn for result in step.checks]
     failed_checks = [error.problem] if (error := failure_of([*judged, *saga.checks])) else []
+    halt = next((each for each in (outside, *failures) if each and each.code == Code.HALTED), None)
+    if halt and not failed_checks:
+        return Stop(halt, hold=True)
     if outside and outside.code == Code.CHECK_FAILED:
         failed_checks.append(outside)
     elif not failures and not failed_checks:
@@ -273,5 +312,5 @@ def _decide(saga: Saga, outside: Problem | None) -> Stop:
     hold_for_failures = bool(failures) and saga.spec.on_failure == "escalate"
     # An irreversible step that was refused a second try waits for a person, who cannot retry it once it is undone.
     irreversible = (step for step in steps if step.plan and step.plan.effect and step.plan.effect.reason)
-    waits = any(step.error and step.error.code == Code.WRONG_STATE for step in irreversible)
+    waits = any(step.error and step.error.code in {Code.WRONG_STATE, Code.APPROVAL_VOID} for step in irreversible)
     return Stop([*failed_checks, *failures][0], hold_for_checks or hold_for_failures or waits)

@@ -12,6 +12,7 @@ from airflow_rollback_provider.core.errors import Code, Problem, RollbackError
 from airflow_rollback_provider.core.folding import folded
 from airflow_rollback_provider.core.plans import Reason, SampleRow
 from airflow_rollback_provider.core.saga import Saga, StepState
+from airflow_rollback_provider.service import proposal_text
 from airflow_rollback_provider.service.assets import Assets, ran_through_airflow
 from airflow_rollback_provider.service.blast_radius import Tracer
 from airflow_rollback_provider.service.escalation import Escalation, compose
@@ -72,6 +73,8 @@ class Looking(Lifecycle):
         Past `MOST_SCRIPTED` batches it is only the next part.
         """
         saga = self.saga(saga_id)
+        if saga.written and not saga.live:
+            return proposal_text.scripts(saga.written, saga.id)
         live = [step for step in reversed(saga.live) if step.plan and (step.plan.calls_back or not step.plan.empty)]
         steps = _after_last_migration(list(takewhile(lambda step: step.target, live)))
         if any(step.open for step in saga.steps.values()) or (live and not live[0].target):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
 
+from airflow_rollback_provider.core.events import Action
 from airflow_rollback_provider.core.plans import REASONS, Reason, TablePlan, UndoOutcome, UndoPlan
 from airflow_rollback_provider.core.saga import Saga, State, StepState
 from airflow_rollback_provider.service import second_line
@@ -75,6 +76,16 @@ def _counts(tables: Iterable[TablePlan]) -> str:
     plans = list(tables)
     kinds = ("inserted", "updated", "deleted")
     return "rows: " + ", ".join(f"{sum(getattr(plan, kind) for plan in plans):,} {kind}" for kind in kinds)
+
+
+def attempts(saga: Saga) -> Iterator[str]:
+    """Of a remediation."""
+    for event in saga.events:
+        if event.action == Action.PLAYBOOK_TRIED:
+            tried, why = event.arguments["saga_id"], event.arguments["why"]
+            yield f"{event.resource}: {f'saga {tried} is ' if tried else ''}{event.outcome}" + (
+                f". {why}" if why else ""
+            )
 
 
 def actions(saga: Saga) -> Iterator[str]:

@@ -16,9 +16,11 @@ from airflow_rollback_provider.core.errors import Code, RollbackError
 from airflow_rollback_provider.core.events import Action
 from airflow_rollback_provider.core.outside import Closing, Ending, Opening, OutsideStep, Protected, Report, Window
 from airflow_rollback_provider.core.plans import UndoPlan
+from airflow_rollback_provider.core.policy import Consequence
 from airflow_rollback_provider.core.saga import Saga, StepState
 from airflow_rollback_provider.effects.processes import Custody
 from airflow_rollback_provider.service.closing import abandoned, close, opening_key, patiently, recover
+from airflow_rollback_provider.service.gate import ApprovalNeeded
 from airflow_rollback_provider.service.journal import require_active
 from airflow_rollback_provider.service.lineage import refuse_overlap
 from airflow_rollback_provider.service.redaction import Secrets, why_unrecordable
@@ -103,6 +105,8 @@ class OutsideRunner:
             lock = held.enter_context(self.journal.presence.alone(saga_id, step.name, step.limits.lock_timeout))
             try:
                 environment = self._prepare(turn)
+            except ApprovalNeeded:
+                raise
             except RollbackError as error:
                 self._steps.record_failure(self.journal.load(saga_id), turn.name, error)
                 raise
@@ -252,6 +256,10 @@ class OutsideRunner:
         else:
             self._steps.record_checks(saga, step.name, "before", self._checker.apart(step.pre_checks))
             effect = step.work(idempotency_key(saga.id, step.name))
+            if effect.reason and not saga.grant_for(step.name):
+                raise ApprovalNeeded(
+                    replace(step, consequences=[Consequence.IRREVERSIBLE]), f"{step.name} is irreversible"
+                )
             if why := why_unrecordable(effect.values, self.journal.hide):
                 raise RollbackError(
                     Code.NOT_UNDOABLE,

@@ -5,15 +5,14 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime, timedelta
 from itertools import islice
-from typing import Protocol
 
 from airflow_rollback_provider.core.errors import Code, RollbackError
 from airflow_rollback_provider.core.events import Action
 from airflow_rollback_provider.core.saga import Saga
 from airflow_rollback_provider.service import digests, notices
-from airflow_rollback_provider.service.dispatch import Delivery, Dispatch, Route, recorded_routes, triggered_by
-from airflow_rollback_provider.service.escalation import Escalation, Wording
-from airflow_rollback_provider.service.escalation_delivery import Outbox
+from airflow_rollback_provider.service.dispatch import Delivery, Dispatch, Route, triggered_by
+from airflow_rollback_provider.service.escalation import Escalation
+from airflow_rollback_provider.service.escalation_delivery import NO_ROUTE, Outbox
 from airflow_rollback_provider.service.restoring import Restoring
 from airflow_rollback_provider.service.results import Result, result_of
 
@@ -23,21 +22,7 @@ RECENT_SAGAS = 200
 RETRIES_IN_PASSING = 5
 
 
-class Post(Protocol):
-    """How a front reaches people."""
-
-    def default_routes(self, owner: str) -> list[Route]: ...
-
-    def copy_routes(self, user: str | None, owner: str, routes: Sequence[Route]) -> list[Route]:
-        """To whoever triggered a saga, unless `routes` reach them."""
-
-    def send(self, route: Route, escalation: Escalation) -> None:
-        """Raises a `RollbackError` that holds no secret."""
-
-
 class Paging(Restoring):
-    courier: Post
-
     def escalate(self, saga_id: str, routes: list[Route] | None = None, *, retry: bool = True) -> list[Delivery]:
         """Tell the owner of a saga that did not commit, and whoever triggered it, on each route that has not yet.
 
@@ -54,7 +39,7 @@ class Paging(Restoring):
         return [delivery for saga in self.outbox.undelivered() for delivery in self.retry_escalation(saga)]
 
     def retry_escalation(self, saga: Saga) -> list[Delivery]:
-        spare = [] if Dispatch.of(saga).told else self.courier.default_routes(saga.spec.owner)
+        spare = [] if Dispatch.of(saga).told else self.default_routes_of(saga)
         return self.outbox.deliver(saga, self._with_copy(saga, spare))
 
     def retry_in_passing(self, own_saga_id: str) -> list[Delivery]:
@@ -82,9 +67,33 @@ class Paging(Restoring):
         self.journal.record(saga, Action.ESCALATION_ACKNOWLEDGED, arguments, outcome=saga.state, only_if=allowed)
         return result_of(self.saga(saga.id))
 
-    def routes_of(self, saga: Saga) -> list[Route]:
-        """To its owner."""
-        return list(recorded_routes(saga)) or self.courier.default_routes(saga.spec.owner)
+    def pass_on(self, saga: Saga, now: datetime, *, dry_run: bool = False) -> list[Delivery]:
+        """Page the next person of the domain about a saga that has waited a turn with nobody acknowledging it."""
+        rules, dispatch = self.journal.policy.rules_if_known(saga.spec.domain), Dispatch.of(saga)
+        if not (rules and rules.owner and saga.state.needs_person and dispatch.ending) or dispatch.ack:
+            return []
+        passed = {saga.spec.owner, *(event.resource for event in dispatch.passes)}
+        person = next((name for name in (rules.owner, *rules.escalate_to) if name not in passed), None)
+        since = (dispatch.passes or [dispatch.ending])[-1].time
+        if person is None or now - since < timedelta(minutes=rules.answer_minutes):
+            return []
+        routes = self.courier.default_routes(person)
+        if dry_run:
+            return [Delivery(saga.id, route.name) for route in routes]
+        if not self.journal.record(
+            saga,
+            Action.ESCALATION_PASSED_ON,
+            {"ending": dispatch.ending.seq},
+            resource=person,
+            outcome=saga.state,
+            only_if=lambda it: Dispatch.of(it) == dispatch,
+        ):
+            return []
+        return (
+            self.outbox.deliver(self.saga(saga.id), routes, retry=False)
+            if routes
+            else [Delivery(saga.id, "", NO_ROUTE)]
+        )
 
     def send_notice(self, notice: notices.Notice, now: datetime) -> Iterator[Delivery]:
         """If its route fails, what the owner has not heard for so long goes on the default route."""
@@ -94,7 +103,7 @@ class Paging(Restoring):
         yield delivery
         if delivery.problem and notice.kind != notices.EXPIRY and not notice.route.is_copy:
             for saga in notice.sagas:
-                if spare := self.courier.default_routes(saga.spec.owner):
+                if spare := self.default_routes_of(saga):
                     yield from self.outbox.deliver(self.saga(saga.id), spare, retry=False)
 
     @property
@@ -102,7 +111,7 @@ class Paging(Restoring):
         return Outbox(self.journal, self.escalation, self.courier.send, progress=self.targets.progress)
 
     def _message(self, notice: notices.Notice) -> Escalation:
-        words = Wording(None if self.ledger_is_implied else self.ledger.location, self.journal.hide)
+        words = self.wording
         if notice.kind == notices.EXPIRY:
             return digests.expiry_warning(notice.sagas, words)
         if len(notice.sagas) > 1:
@@ -121,7 +130,7 @@ class Paging(Restoring):
         """For those who retry unasked: each try leaves receipts, and a route may be dead for good."""
         dispatch = Dispatch.of(saga)
         if not dispatch.routes:
-            return bool(self.courier.default_routes(saga.spec.owner))
+            return bool(self.default_routes_of(saga))
         return len(dispatch.rounds) < EAGER_ROUNDS or now - dispatch.rounds[-1].time > PATIENT_PAUSE
 
 

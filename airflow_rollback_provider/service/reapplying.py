@@ -4,13 +4,18 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 
+from airflow_rollback_provider.backends import backend_for
 from airflow_rollback_provider.backends.base import UndoRequest
+from airflow_rollback_provider.core.approvals import Intent
 from airflow_rollback_provider.core.errors import Code, RollbackError
 from airflow_rollback_provider.core.plans import UndoOutcome, UndoPlan
+from airflow_rollback_provider.core.policy import Consequence, in_order
 from airflow_rollback_provider.core.saga import Saga, State, StepState
+from airflow_rollback_provider.core.step_names import whole_step
 from airflow_rollback_provider.service.journal import Journal, new_id
 from airflow_rollback_provider.service.receipts import record_applied
 from airflow_rollback_provider.service.steps import StepRunner
+from airflow_rollback_provider.sql.consequences import consequences_of
 
 
 @dataclass(frozen=True)
@@ -70,6 +75,29 @@ def redos_of(saga: Saga, standing: list[Saga]) -> list[Redo]:
         if seq not in taken and not _undone_for_a_retry(saga, step, seq) and (outcome.redo or outcome.by_hand)
     ]
     return sorted(redos, key=lambda redo: redo.seq, reverse=True)
+
+
+def intent_of_reapply(saga: Saga, redos: list[Redo], on_conflict: str) -> Intent:
+    """It has the classes of the change that it brings back."""
+    found: set[Consequence] = set()
+    texts: list[str] = []
+    for step in {whole_step(redo.step.name): redo.step for redo in redos}.values():
+        change = saga.steps.get(whole_step(step.name), step).request.get("change", {})
+        if step.target and (sql := change.get("sql")):
+            found |= consequences_of(sql, change.get("parameters"), backend_for(step.target.engine).dialect)
+            texts += [sql] if isinstance(sql, str) else sql
+    tables = [table for plan in (redo.step.plan for redo in redos) if plan for table in plan.written]
+    if any(table.deleted and not (table.inserted or table.updated) for table in tables):
+        found.add(Consequence.DELETES)
+    return Intent(
+        "reapply",
+        f"{saga.id} {on_conflict} {sorted(redo.seq for redo in redos)}",
+        in_order(found or [Consequence.COMPENSABLE]),
+        ", ".join(dict.fromkeys(redo.step.target.location for redo in redos if redo.step.target)),
+        "\n".join([f"-- Takes back the undo of saga {saga.id}. On a conflict: {on_conflict}.", *texts]),
+        tuple(dict.fromkeys(f"{table.label}, {table.rows:,} rows" for table in tables)),
+        "It is a new saga, which can be undone like any other.",
+    )
 
 
 def reapply_step(runner: StepRunner, saga: Saga, redo: Redo, on_conflict: str) -> UndoOutcome | None:

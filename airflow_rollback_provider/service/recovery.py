@@ -10,7 +10,7 @@ from airflow_rollback_provider.backends.base import ABORTED, BY_HAND, Backend
 from airflow_rollback_provider.core.changes import Limits
 from airflow_rollback_provider.core.errors import RollbackError
 from airflow_rollback_provider.core.plans import UndoOutcome
-from airflow_rollback_provider.core.saga import Saga, State
+from airflow_rollback_provider.core.saga import Saga
 from airflow_rollback_provider.service.closing import recover
 from airflow_rollback_provider.service.journal import Journal
 from airflow_rollback_provider.service.receipts import record_aborted, record_applied, record_undone, unknown_marker
@@ -66,7 +66,7 @@ def catch_up(journal: Journal, targets: Targets, saga: Saga, limits: Limits | No
         with targets.reopen(steps[0], limits) as backend:
             for step in steps:
                 saga = adopt_undos(journal, backend, saga, step.name)
-    undoing = saga.state is not State.RUNNING and any(step.undos and not step.replaced_by for step in saga.applied)
+    undoing = not saga.state.unsettled and any(step.undos and not step.replaced_by for step in saga.applied)
     to_do = any(step.plan and (step.plan.calls_back or not step.plan.empty) for step in saga.live)
     if undoing and not to_do and not saga.in_doubt:
         # A script leaves out the steps that changed no row.

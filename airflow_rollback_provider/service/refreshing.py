@@ -62,8 +62,8 @@ class News:
 
 
 def news_of(saga: Saga) -> News | None:
-    state = saga.ending() if saga.state is State.RUNNING and saga.stop else saga.state
-    if saga.state is State.RUNNING and not state.undone:
+    state = saga.ending() if saga.state.unsettled and saga.stop else saga.state
+    if saga.state.unsettled and not state.undone:
         return None
     told = max((event.arguments["upto"] for event in saga.events if event.action == Action.ASSETS_EMITTED), default=0)
     # A try that was undone before the next is no news while that next one stands.

@@ -25,7 +25,7 @@ def control(targets: Targets) -> RunControl:
 
 
 def unfinished(saga: Saga) -> bool:
-    return bool(saga.live or saga.in_doubt) or saga.state is State.RUNNING
+    return bool(saga.live or saga.in_doubt) or saga.state.unsettled
 
 
 def to_undo(journal: Journal, parent: Saga, run: ChildRun) -> list[Saga]:

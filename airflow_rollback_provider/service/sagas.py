@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from datetime import UTC, datetime
 
@@ -37,21 +37,23 @@ from airflow_rollback_provider.core.saga import (
 from airflow_rollback_provider.service import retention, second_line, vacuuming
 from airflow_rollback_provider.service.assets import ran_through_airflow
 from airflow_rollback_provider.service.batching import Pace
-from airflow_rollback_provider.service.dry_run import try_step
-from airflow_rollback_provider.service.journal import new_id
+from airflow_rollback_provider.service.commanding import Commanding
 from airflow_rollback_provider.service.lineage import built_on
-from airflow_rollback_provider.service.looking import Looking
-from airflow_rollback_provider.service.reapplying import Redo, reapply_step, redos_of, standing_reapplies
+from airflow_rollback_provider.service.reapplying import (
+    Redo,
+    intent_of_reapply,
+    reapply_step,
+    redos_of,
+    standing_reapplies,
+)
 from airflow_rollback_provider.service.refreshing import Refresher, with_children
 from airflow_rollback_provider.service.rehearsing import rehearse_all
 from airflow_rollback_provider.service.results import PruneResult, Rehearsal, Result, StepReport, result_of
 from airflow_rollback_provider.service.undo_requests import UndoOptions
 from airflow_rollback_provider.sql import is_migration
 
-_INTERRUPTED = Problem(Code.TASK_FAILED.value, "The run was interrupted.", "Run it again.")
 
-
-class SagaService(Looking):
+class SagaService(Commanding):
     retention_days: float = DEFAULT_RETENTION_DAYS
 
     def run(
@@ -74,7 +76,10 @@ class SagaService(Looking):
         sole_writer: bool = False,
         dry_run: bool = False,
     ) -> Result:
-        """Run one change as a saga of its own. A refusal is a result, with its `error`."""
+        """Run one change as a saga of its own. A refusal is a result, with its `error`.
+
+        If it needs a person, the saga is left `awaiting_approval`. Once approved, the same call makes the change.
+        """
         target = Target(url=db) if isinstance(db, str) else db
         change: SqlChange | Backfill | Migration
         if isinstance(sql, Backfill):
@@ -101,7 +106,7 @@ class SagaService(Looking):
         )
         if not dry_run:
             return self.run_steps(spec, [step])
-        tried = try_step(self._runner, step, spec)
+        tried = self._foresee(self.gate.resolved(spec), step)
         radius = self._tracer(target.url is None).of_plans(target, (report.plan for report in tried.steps))
         return replace(tried, downstream=radius)
 
@@ -117,20 +122,6 @@ class SagaService(Looking):
         source = self.targets.resolve(Target(url=db) if isinstance(db, str) else db)
         with self.targets.open(source, Limits(None, lock_timeout, statement_timeout)) as backend:
             return rehearse_all(backend, migrations)
-
-    def run_steps(self, spec: SagaSpec, steps: Sequence[Step], checks: Sequence[Check] = ()) -> Result:
-        """Run steps in order as one saga, and settle it."""
-        with self._as_a_process(spec) as saga:
-            try:
-                for step in steps:
-                    self.run_step(saga.id, step)
-                self.commit(saga.id, checks)
-            except RollbackError as error:
-                return self.settle(saga.id, error.problem)
-            except BaseException:
-                self.settle(saga.id, _INTERRUPTED)
-                raise
-            return self.settle(saga.id)
 
     def undo(
         self,
@@ -214,8 +205,8 @@ class SagaService(Looking):
                 f"Saga {standing[-1].id} is reapplying it, and has not ended.",
                 "Wait for that. If its process has died, undo it and reapply again.",
             )
-            return result_of(standing[-1], unsettled if standing[-1].state is State.RUNNING else None)
-        if not redos or original.state is State.RUNNING:
+            return result_of(standing[-1], unsettled if standing[-1].state.unsettled else None)
+        if not redos or original.state.unsettled:
             raise RollbackError(
                 Code.WRONG_STATE,
                 f"Saga {original.id} is {original.state}, and has no finished undo that could be taken back.",
@@ -228,9 +219,9 @@ class SagaService(Looking):
             retention_days=original.spec.retention_days,
             reapplies=original.id,
         )
-        with self._as_a_process(spec) as saga:
-            result = self._reapply(original, saga, redos, on_conflict)
-        return replace(result, refreshed=self._announce_at_once([saga.id]))
+        moves = [intent_of_reapply(original, redos, on_conflict)]
+        result = self._command(spec, moves, lambda saga: self._reapply(original, saga, redos, on_conflict))
+        return replace(result, refreshed=self._announce_at_once([str(result.saga_id)]))
 
     def _reapply(self, original: Saga, saga: Saga, redos: list[Redo], on_conflict: str) -> Result:
         claim = {"by": saga.id, "undos": [redo.seq for redo in redos]}
@@ -240,17 +231,14 @@ class SagaService(Looking):
             raced = Problem(Code.WRONG_STATE.value, f"Saga {original.id} is being reapplied already.", "Wait for that.")
             return self.settle(saga.id, raced)
         pace = Pace(self.targets.progress, "Reapplying batch")
-        try:
-            for redo in redos:
-                if redo.plan.batch:
-                    pace.before(redo.plan.batch, redo.plan.batch.number)
-                outcome = reapply_step(self._runner, self.saga(saga.id), redo, on_conflict)
-                if outcome is None or not outcome.applied:
-                    result = self.settle(saga.id, outcome.problem if outcome else None)
-                    return replace(result, steps=(*result.steps, StepReport(redo.step.name, None, outcome, "failed")))
-            self.commit(saga.id)
-        except RollbackError as error:
-            return self.settle(saga.id, error.problem)
+        for redo in redos:
+            if redo.plan.batch:
+                pace.before(redo.plan.batch, redo.plan.batch.number)
+            outcome = reapply_step(self._runner, self.saga(saga.id), redo, on_conflict)
+            if outcome is None or not outcome.applied:
+                result = self.settle(saga.id, outcome.problem if outcome else None)
+                return replace(result, steps=(*result.steps, StepReport(redo.step.name, None, outcome, "failed")))
+        self.commit(saga.id)
         return self.settle(saga.id)
 
     def keep(self, saga_id: str, reason: str, *, db: str | None = None) -> Result:
@@ -300,14 +288,6 @@ class SagaService(Looking):
                 return [*backend.diagnose(tables), *second_line.findings(backend, tables, self.retention_days)]
         except RollbackError as error:
             return [Finding("connection", "", error.problem)]
-
-    @contextmanager
-    def _as_a_process(self, spec: SagaSpec) -> Iterator[Saga]:
-        """Begin a saga that a sweep may settle as soon as this process is gone."""
-        spec = replace(spec, origin={**spec.origin, "process": True})
-        saga_id = self.begin(spec).id if spec.key else new_id()
-        with self.presence.attending(saga_id):
-            yield self.journal.begin(spec, saga_id)
 
     def _is_migration(self, target: Target, text: str | Sequence[str], parameters: Parameters) -> bool:
         try:

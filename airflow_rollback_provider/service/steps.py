@@ -21,6 +21,7 @@ from airflow_rollback_provider.core.saga import Saga, StepState, TargetRef
 from airflow_rollback_provider.service import batching
 from airflow_rollback_provider.service.checking import Checker, failure_of
 from airflow_rollback_provider.service.closing import patiently
+from airflow_rollback_provider.service.gate import ApprovalNeeded
 from airflow_rollback_provider.service.journal import Journal, new_id, require_active
 from airflow_rollback_provider.service.lineage import refuse_overlap
 from airflow_rollback_provider.service.receipts import record_applied, with_jobs
@@ -140,7 +141,7 @@ class StepRunner:
                     assert plan is not None
                     results = self.checker.on_step(step.checks, step.target, backend.reading, plan.slices)
                     self.record_checks(saga, step.name, "after", results)
-        except (Occupied, Unstageable):
+        except (Occupied, Unstageable, ApprovalNeeded):
             raise
         except RollbackError as error:
             error.message = self._secrets(step).text(error.message)
@@ -214,6 +215,8 @@ class StepRunner:
         def sealed(plan: UndoPlan) -> None:
             if saga.spec.on_overlap == "refuse":
                 refuse_overlap(self.journal, saga, target, plan)
+            if step.vet:
+                step.vet(plan)
             if check_first:
                 results = self.checker.on_step(step.checks, step.target, backend.inspecting, plan.slices)
                 if backend.inspected_all():  # or else they run again, once it has committed

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
 from typing import Protocol
 
+from airflow_rollback_provider.core.approvals import Verdict
 from airflow_rollback_provider.core.changes import Limits
 from airflow_rollback_provider.core.downstream import Refresh
 from airflow_rollback_provider.core.errors import Code, Problem, RollbackError, unexpected
@@ -15,6 +16,7 @@ from airflow_rollback_provider.core.events import Action, Event
 from airflow_rollback_provider.core.plans import UndoOutcome
 from airflow_rollback_provider.core.saga import Saga, State
 from airflow_rollback_provider.service import notices, retention
+from airflow_rollback_provider.service.approving import is_unused
 from airflow_rollback_provider.service.dispatch import LEASE, Delivery, Dispatch, is_news, last_event
 from airflow_rollback_provider.service.escalation_delivery import NO_ROUTE
 from airflow_rollback_provider.service.paging import Paging
@@ -156,8 +158,11 @@ class Sweep:
 
     def page(self) -> None:
         """Send the escalations that were never sent or never delivered, then the reminders that are due."""
-        paged = []
-        for saga in self._loaded(reversed(Survey(self._service.ledger, self._now).troubled())):
+        paged, survey = [], Survey(self._service.ledger, self._now)
+        for saga in self._loaded(survey.unsettled()):
+            with self._apart(saga.id):
+                self._chase(saga)
+        for saga in self._loaded(reversed(survey.troubled())):
             with self._apart(saga.id):
                 # A saga is undo_incomplete between the undos of its steps.
                 if (saga.state.needs_person or _cut_off(saga)) and self._service.attended(saga):
@@ -172,6 +177,10 @@ class Sweep:
         paged = [self._caught_up(saga) if saga.id in due else saga for saga in paged]
         self.report.waiting = {saga.id: bool(Dispatch.of(saga).ack) for saga in paged if saga.state.needs_person}
         self._send(self._roundups(paged), self.report.reminders)
+        for saga_id in self.report.waiting:
+            with self._apart(saga_id):
+                saga = self._service.saga(saga_id)
+                self.report.escalations += self._service.pass_on(saga, self._now, dry_run=self._dry_run)
 
     def refresh(self) -> None:
         """Send the asset events that whoever undid a saga could not."""
@@ -202,21 +211,30 @@ class Sweep:
     def _now(self) -> datetime:
         return self._fixed_now or datetime.now(UTC)
 
+    def _chase(self, saga: Saga) -> None:
+        """A task wakes at the end of a turn by itself, and may bring an answer that was given in time."""
+        if self._dry_run or not (saga.active and saga.approvals):
+            return
+        if saga.asked_by("") and self._service.chase(saga.id, now=self._now).verdict is Verdict.EXPIRED:
+            state = self._service.saga(saga.id).state
+            self.report.settled.append(Abandoned(saga.id, "its approval has expired", state))
+        self.report.reminders += self._service.announce_again(self._service.saga(saga.id))
+
     def _settle_later_ones(self, saga: Saga) -> str | None:
         """Those that built on it go first, whichever task has them. Returns one that another sweep is settling."""
         own = saga.live[-1].order if saga.live else 0  # only the DAG run that it waits for may have written
-        for other in self._service.built_on(saga.id) if saga.state is State.RUNNING else ():
-            if other.state is State.RUNNING and other.live[-1].order > own:
+        for other in self._service.built_on(saga.id) if saga.state.unsettled else ():
+            if other.state.unsettled and other.live[-1].order > own:
                 self.settle(other.id)
                 other = self._service.saga(other.id)
                 taken = last_event(other, Action.SAGA_ABANDONED, Action.SAGA_RESUMED)
-                if other.state is State.RUNNING and taken and taken.action == Action.SAGA_ABANDONED:
+                if other.state.unsettled and taken and taken.action == Action.SAGA_ABANDONED:
                     return other.id
         return None
 
     def _why_abandoned(self, saga: Saga) -> str | None:
         origin, left = saga.spec.origin, self.report.running
-        if saga.state is not State.RUNNING:
+        if not saga.state.unsettled:
             return None
         if self._service.attended(saga):
             left[saga.id] = "a live process holds it"
@@ -225,6 +243,8 @@ class Sweep:
             if run_has_ended(state):
                 return f"its DAG run {_ENDED[state]}"
             left[saga.id] = f"its DAG run is {state}"
+        elif saga.asked_by("") in saga.awaited or is_unused(saga):
+            left[saga.id] = "it waits for an approver" if saga.awaited else "it is approved, and waits for its command"
         elif origin.get("process"):
             return "the process that ran it has died"
         else:

@@ -1,5 +1,13 @@
-"""Tools for testing a back end against the promises. They need pytest."""
+"""Tools for testing DAGs, and a back end against the promises. The latter need pytest."""
 
-import pytest
+from contextlib import suppress
 
-pytest.register_assert_rewrite(f"{__name__}.conformance", f"{__name__}.trial")
+from airflow_rollback_provider.core.approvals import Answer
+from airflow_rollback_provider.testing.approvals import answering
+
+__all__ = ["Answer", "answering"]
+
+with suppress(ImportError):
+    import pytest
+
+    pytest.register_assert_rewrite(f"{__name__}.conformance", f"{__name__}.trial")

@@ -152,7 +152,7 @@ class Dags:
         path = self.folder / f"{name}.py"
         path.write_text(source)
         bag = DagBag(path)
-        assert not bag.import_errors
+        assert not bag.import_errors, bag.import_errors
         return bag.dags[dag_id or name]
 
 

@@ -7,6 +7,7 @@ import re
 import pytest
 
 from airflow_rollback_provider import RollbackClient
+from airflow_rollback_provider.testing import answering
 from tests.airflow_front.runs import EXAMPLES, ROOT, run_dag
 from tests.airflow_front.warehouse import BAD_DAY, DAY, ORIGINAL, RELOADED, SPOILED, both_engines
 
@@ -40,7 +41,8 @@ def test_reload_orders_commits_a_good_day_and_holds_a_bad_one(dags, warehouse, m
 
 def test_close_day_undoes_every_kind_of_step_or_commits_them(dags, warehouse, tmp_path):
     dag, closed, before = dags.example("close_day"), tmp_path / "closed.txt", warehouse.dump()
-    bad = run_dag(dag, BAD_DAY, folder=str(tmp_path))
+    with answering("approve"):
+        bad = run_dag(dag, BAD_DAY, folder=str(tmp_path))
     assert (bad.saga.state, len(bad.saga.applied), warehouse.dump(), closed.exists()) == (
         "rolled_back",
         3,
@@ -48,7 +50,8 @@ def test_close_day_undoes_every_kind_of_step_or_commits_them(dags, warehouse, tm
         False,
     )
 
-    good = run_dag(dag, DAY, folder=str(tmp_path))
+    with answering("approve"):
+        good = run_dag(dag, DAY, folder=str(tmp_path))
     assert (good.saga.state, closed.read_text(), warehouse.dump()[1][1][1]) == ("committed", DAY, 40)
     assert (RollbackClient().undo(good.saga.id).state, warehouse.dump(), closed.exists()) == (
         "compensated",

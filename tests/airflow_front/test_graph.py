@@ -169,8 +169,6 @@ def test_tasks_known_or_said_to_be_read_only_get_no_undo():
         ("", "reload(mode='upsert')", "RB101.*'replace', 'append', 'merge'"),
         ("", "reload(source='a.csv')", "RB101.*either select= or source="),
         ("", "add('a', 1, max_rows=-1)", "RB101.*max_rows"),
-        ("level='L2'", "pass", "RB101.*L2 needs a person's approval"),
-        ("level=0", "pass", "RB101.*L0 needs a person's approval"),
         ("level='high'", "pass", "RB101.*level cannot be"),
         ("on_conflict='overwrite'", "pass", "RB101.*on_conflict"),
         ("retention_days=-1", "pass", "RB101.*retention"),

@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 from airflow_rollback_provider import RollbackClient, RollbackError
+from airflow_rollback_provider.testing import answering
 from tests.airflow_front.runs import run_dag
 from tests.airflow_front.warehouse import BAD_DAY, ORIGINAL
 
@@ -28,6 +29,12 @@ FILES = """
     def restored(captured, name):
         return read(name) == captured
 """
+
+
+@pytest.fixture(autouse=True)
+def approving():
+    with answering("approve"):
+        yield
 
 
 @pytest.fixture
@@ -161,7 +168,7 @@ def test_after_an_irreversible_task_the_rest_is_undone_and_the_saga_is_compensat
 """)
     )
     assert (run.saga.state, log(home), warehouse.amounts()) == ("compensated", ["sent"], ORIGINAL)
-    assert "it sends mail" in mailbox.mails[0].text
+    assert "it sends mail" in mailbox.mails[-1].text
 
 
 @pytest.mark.parametrize(

@@ -47,7 +47,8 @@ def test_a_branch_commits_and_fires_only_its_own_outlets(dags, warehouse):
 
 
 @pytest.mark.parametrize(
-    ("options", "state", "amounts"), [("", "held", ORIGINAL | {1: 11}), ("level='L4'", "rolled_back", ORIGINAL)]
+    ("options", "state", "amounts"),
+    [("", "held", ORIGINAL | {1: 11}), ("on_check_failure='rollback'", "rolled_back", ORIGINAL)],
 )
 def test_a_stock_check_operator_that_fails_is_a_failed_check(dags, warehouse, options, state, amounts):
     dag = dags.write(f"""

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-import getpass
+import os
+import pwd
 import subprocess
 import sys
 import time
@@ -27,7 +28,7 @@ def test_json_counts_the_rows_and_the_owner_is_the_user(cli, either):
     assert (data["state"], data["conflicts"], data["error"]) == ("committed", 0, None)
     assert (table["inserted"], table["updated"], table["deleted"]) == (1, 2, 1)
     assert either.orders() == [*DOUBLED[:2], (4, 3, 1, "x")]
-    assert cli("list", "--json").json["sagas"][0]["owner"] == getpass.getuser()
+    assert cli("list", "--json").json["sagas"][0]["owner"] == pwd.getpwuid(os.getuid()).pw_name
 
 
 @pytest.mark.parametrize(

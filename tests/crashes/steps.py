@@ -11,12 +11,14 @@ from typing import Any
 
 import psycopg
 
+from airflow_rollback_provider.core.approvals import Answer
 from airflow_rollback_provider.core.changes import Backfill, Batch, Slice, SqlChange, Step, Target
 from airflow_rollback_provider.core.errors import Code, RollbackError
 from airflow_rollback_provider.core.migrations import Migration
 from airflow_rollback_provider.core.outside import OutsideStep, Protected
 from airflow_rollback_provider.core.plans import Effect
 from airflow_rollback_provider.effects.python import digest_of
+from airflow_rollback_provider.service.gate import ApprovalNeeded
 from tests.crashes.worlds import Place
 
 CANARY = "canary-in-every-row"
@@ -91,7 +93,13 @@ class Sql:
 
 
 def _take_turn(worker: Any, part: Part, work: Any, do: Callable[[Any], None]) -> None:
-    turn = worker.client.enter(worker.saga_id, OutsideStep(part.name, secrets.token_hex(8), work))
+    client, step = worker.client, OutsideStep(part.name, secrets.token_hex(8), work)
+    try:
+        turn = client.enter(worker.saga_id, step)
+    except ApprovalNeeded as needed:
+        [owner] = client.ask(worker.saga_id, needed, asker=part.name).people
+        client.answer(worker.saga_id, Answer("approve", owner), asker=part.name)
+        turn = client.enter(worker.saga_id, step)
     if not turn.done:
         try:
             do(turn)

@@ -7,10 +7,12 @@ from pathlib import Path
 import pytest
 
 from airflow_rollback_provider import Slice
+from airflow_rollback_provider.core.approvals import Answer
 from airflow_rollback_provider.core.changes import Batch, SqlChange, Step, Target
 from airflow_rollback_provider.core.outside import OutsideStep, Protected
 from airflow_rollback_provider.core.plans import Effect
 from airflow_rollback_provider.effects.python import digest_of
+from airflow_rollback_provider.service.gate import ApprovalNeeded
 from tests.airflow_front.warehouse import ORIGINAL
 
 
@@ -88,6 +90,10 @@ def test_an_irreversible_step_remains_and_an_idle_one_needs_no_undo(world, cli):
     saga_id = world.begin(1)
     world.add(saga_id, 1)
     world.client.pass_step(saga_id, "look")
+    with pytest.raises(ApprovalNeeded) as needed:
+        enter(world, saga_id, "mail", lambda _: Effect("customers have read it"))
+    world.client.ask(saga_id, needed.value)
+    world.client.answer(saga_id, Answer("approve", "dana"))
     enter(world, saga_id, "mail", lambda _: Effect("customers have read it")).finish()
     world.client.commit(saga_id)
     dry = cli("undo", saga_id, "--dry-run", "--json")

@@ -36,6 +36,7 @@ SETTINGS = {
         "scheduler_idle_sleep_time": 0.3,
         "task_instance_heartbeat_timeout": 60,
         "task_instance_heartbeat_timeout_detection_interval": 2,
+        "trigger_timeout_check_interval": 2,
         "use_job_schedule": False,
     },
     "dag_processor": {

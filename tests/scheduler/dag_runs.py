@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from dataclasses import dataclass
 from typing import Any
 from urllib.parse import quote
@@ -49,11 +50,30 @@ class Run:
         reached = "SELECT FROM task_instance WHERE (dag_id, run_id, task_id, state) = (%s, %s, %s, %s)"
         eventually(lambda: self.cluster.peek(reached, self.dag_id, self.run_id, task_id, state), f"{task_id} {state}")
 
-    def defers(self, task_id: str) -> None:
+    def defers(self, task_id: str, state: str = "deferred") -> None:
         """Airflow fails a task that resumes before the scheduler has heard the executor's report of its first part."""
-        self.reaches(task_id, "deferred")
-        report = f"state success for task instance TaskInstanceKey(dag_id='{self.dag_id}', task_id='{task_id}'"
-        eventually(lambda: report in self.cluster.logged("scheduler"), f"the executor's report of {task_id}")
+        self.reaches(task_id, state)
+        start = re.compile(rf"Worker startup parse complete .* dag_id={self.dag_id} .* task_id={re.escape(task_id)} ")
+        report = f" for task instance TaskInstanceKey(dag_id='{self.dag_id}', task_id='{task_id}'"
+
+        def heard() -> bool:
+            log = self.cluster.logged("scheduler")
+            return sum(log.count(f"with state {end}{report}") for end in ("success", "failed")) >= max(
+                len(start.findall(log)), 1
+            )
+
+        eventually(heard, f"the executor's report of {task_id}")
+
+    def asks(self, task_id: str) -> dict[str, Any]:
+        """The form on which the task waits for a person."""
+        self.defers(task_id, "awaiting_input")
+        return self.cluster.api("GET", f"{self.path}/taskInstances/{task_id}/-1/hitlDetails")
+
+    def answer(self, task_id: str, choice: str, user: str = "dana", **typed: Any) -> None:
+        """With the form's own values, but for those that are typed."""
+        values = {name: field["value"] for name, field in self.asks(task_id)["params"].items()} | typed
+        body = {"chosen_options": [choice], "params_input": values}
+        self.cluster.api("PATCH", f"{self.path}/taskInstances/{task_id}/-1/hitlDetails", body, user)
 
     def clear(self, task_id: str, *, downstream: bool = True, only_failed: bool = False) -> None:
         body = {"dag_run_id": self.run_id, "task_ids": [task_id], "dry_run": False}

@@ -210,7 +210,7 @@ class Scene:
 
     def check_the_end(self) -> None:
         """What holds after every test."""
-        assert "running" not in self.states
+        assert not any(saga.state.unsettled for saga in self.sagas)
         assert not self.client.ledger.verify().faults
 
     def report(self) -> str:

@@ -63,6 +63,7 @@ def test_an_irreversible_task_does_not_run_after_a_failed_check(scene, rule):
             reload(checks=[NO_NULLS]) >> saga.irreversible(send(), "It mails the customers.")
     """
     run = scene.start(body, day=BAD_DAY)
+    run.answer("s.approve", "Approve")
     assert (run.ends(), scene.states, scene.amounts(), scene.notes("sent")) == ("failed", ["held"], SPOILED, [])
 
 
@@ -72,7 +73,8 @@ def test_an_irreversible_task_of_unknown_outcome_runs_again_only_when_a_person_c
             send = task(lambda: note("sent", "mail") or die_once(), task_id="send", **RETRY)
             add("a", 1) >> saga.irreversible(send(), "It mails the customers.")
     """)
-    assert (run.ends(), scene.states, scene.notes("sent"), len(scene.mails)) == ("failed", ["held"], ["mail"], 1)
+    run.answer("s.approve", "Approve")
+    assert (run.ends(), scene.states, scene.notes("sent"), len(scene.mails)) == ("failed", ["held"], ["mail"], 2)
     assert run.task("s.send")["try_number"] == 2
     run.clear("s.send")
     assert (run.ends(), scene.states, scene.notes("sent")) == ("success", ["committed"], ["mail"] * 2)
@@ -85,6 +87,7 @@ def test_an_irreversible_task_is_not_retried_with_other_arguments(scene):
             send = task(lambda text: note("sent", text) or fail(), task_id="send", **RETRY)
             saga.irreversible(send("try {{ ti.try_number }}"), "It mails the customers.")
     """)
+    run.answer("s.send", "Approve")
     assert (run.ends(), scene.states, scene.notes("sent")) == ("failed", ["held"], ["try 1"])
 
 
@@ -94,5 +97,6 @@ def test_a_failure_after_an_irreversible_task_is_never_called_rolled_back(scene)
             send = task(lambda: note("sent", "mail"), task_id="send")
             add("a", 1) >> saga.irreversible(send(), "It mails the customers.") >> add("b", 2, post_execute=fail)
     """)
+    run.answer("s.approve", "Approve")
     assert (run.ends(), scene.states, scene.amounts()) == ("failed", ["compensated"], ORIGINAL)
-    assert "It mails the customers" in scene.mails[0].text
+    assert "It mails the customers" in scene.mails[-1].text

@@ -8,7 +8,20 @@ from airflow_rollback_provider.cli.catching_up import CatchUp
 from airflow_rollback_provider.cli.page import Cell
 from airflow_rollback_provider.core.events import Event
 
-_HEADERS = ("Seq", "Time (UTC)", "Saga", "Actor", "Tool", "Domain", "Action", "Step", "Resource", "Outcome", "Hash")
+_HEADERS = (
+    "Seq",
+    "Time (UTC)",
+    "Saga",
+    "Actor",
+    "Tool",
+    "Domain",
+    "Action",
+    "Step",
+    "Resource",
+    "Outcome",
+    "Approver",
+    "Hash",
+)
 _WIDE_ONLY = {"Tool", "Domain", "Resource", "Hash"}
 WIDE = 220
 
@@ -30,6 +43,7 @@ def execute(call: Call) -> Reply:
         call.out.line(f"No receipts in {call.client.ledger.location}")
     elif not args.json:
         hidden = {"Saga"} if saga_id else set()
+        hidden |= set() if any(event.approver for event in events) else {"Approver"}
         if call.out.outlet.isatty() and call.out.console.width < WIDE:
             hidden |= _WIDE_ONLY | (set() if saga_id else {"Step"})
         shown = [index for index, header in enumerate(_HEADERS) if header not in hidden]
@@ -50,5 +64,6 @@ def _row(event: Event) -> list[Cell]:
         str(event.arguments.get("step") or ""),
         event.resource,
         event.outcome,
+        event.approver or "",
         event.hash,
     ]

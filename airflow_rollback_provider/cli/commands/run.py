@@ -6,19 +6,20 @@ from typing import Any
 
 from airflow_rollback_provider import plan_text
 from airflow_rollback_provider.checks import Expectations
-from airflow_rollback_provider.cli import advice, downstream_views, records, statuses, views
+from airflow_rollback_provider.cli import advice, downstream_views, policy_views, records, statuses, views
 from airflow_rollback_provider.cli.call import Call, Reply
 from airflow_rollback_provider.cli.migrations import has_ddl, migration_of
 from airflow_rollback_provider.core.changes import Batch, Parameters, Slice, Target
 from airflow_rollback_provider.core.errors import RollbackError
 from airflow_rollback_provider.core.saga import State
-from airflow_rollback_provider.service import second_line
+from airflow_rollback_provider.service import proposal_text, second_line
 from airflow_rollback_provider.service.results import Result
 from airflow_rollback_provider.sql.files import read_text
 
 _STATUSES = {State.COMMITTED: statuses.OK, State.ROLLED_BACK: statuses.ROLLED_BACK, State.REFUSED: statuses.REFUSED}
 _MEANINGS = {
     State.REFUSED: "Nothing was changed.",
+    State.AWAITING_APPROVAL: "It runs only once a person has approved it.",
     State.ROLLED_BACK: "Nothing of the change is in place.",
     State.COMPENSATED: "It is undone, but for effects that no undo takes back.",
     State.HELD: "The change is in place, and waits for its owner.",
@@ -39,6 +40,14 @@ def execute(call: Call) -> Reply:
         return Reply(statuses.REFUSED, records.of_result(result), result.error)
     with call.meter.working("Running the change"):
         result = call.client.run(Target(args.db, args.conn_id), **request, dry_run=args.dry_run)
+    if args.wait and result.saga_id and result.state is State.AWAITING_APPROVAL:
+        call.known |= {"saga_id": result.saga_id}
+        call.note(f"Saga {result.saga_id}: the {proposal_text.standing(call.client.saga(result.saga_id).awaited[0])}.")
+        with call.meter.working("Waiting for approval"):
+            result = call.client.wait_for_answer(result.saga_id)
+        if result.state is State.RUNNING:
+            with call.meter.working("Running the change"):
+                result = call.client.run(Target(args.db, args.conn_id), **request)
     if args.undo_file and plan_text.ignores_given_undo(step.plan for step in result.steps):
         call.note(plan_text.UNDO_NOT_USED)
     return report(call, result)
@@ -64,6 +73,10 @@ def report(call: Call, result: Result) -> Reply:
         for warning in second_line.shortfalls(points, call.client.retention_days if days is None else days):
             call.note(warning)
     data = records.of_result(result)
+    if result.saga_id:
+        saga = call.client.saga(result.saga_id)
+        policy_views.proposals(call, saga)
+        data |= {"approvals": records.approvals(saga), "plan": records.plan(saga.written)}
     if result.saga_id and (ending is State.COMMITTED or ending.needs_person):
         advice.undo_or_keep(call, result.saga_id, keep=ending.needs_person)
         data["undo_command"] = call.command("undo", result.saga_id)

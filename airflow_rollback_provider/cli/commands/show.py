@@ -4,14 +4,16 @@ from __future__ import annotations
 
 from typing import Any
 
-from airflow_rollback_provider.cli import advice, downstream_views, records, statuses, views
+from airflow_rollback_provider.cli import advice, downstream_views, policy_views, records, statuses, views
 from airflow_rollback_provider.cli.call import Call, Reply
 from airflow_rollback_provider.cli.catching_up import CatchUp
 from airflow_rollback_provider.cli.page import Cell, Page
 from airflow_rollback_provider.core.events import Action
 from airflow_rollback_provider.core.folding import folded
+from airflow_rollback_provider.core.policy import NO_POLICY
 from airflow_rollback_provider.core.saga import Saga, State, StepState
 from airflow_rollback_provider.core.step_names import whole_step
+from airflow_rollback_provider.service import proposal_text
 from airflow_rollback_provider.service.dispatch import Dispatch, triggered_by
 from airflow_rollback_provider.service.results import result_of
 
@@ -37,6 +39,7 @@ def execute(call: Call) -> Reply:
     call.known |= data
     _describe(call.out, saga)
     downstream_views.radius(call.out, data["downstream"])
+    policy_views.proposals(call, saga)
     if args.sample or args.merged:
         with call.meter.working("Reading rows"):
             data["sample"] = call.client.sample(saga.id, args.sample or MERGED_ROWS, merged_only=args.merged)
@@ -58,7 +61,8 @@ def _scripts(call: Call, saga: Saga) -> dict[str, str]:
     text = "\n".join(scripts.values()) or f"-- Saga {saga.id} is {saga.state}, and has nothing left to undo.\n"
     if len(scripts) > 1:
         text = "\n".join(f"-- File: {name}\n{script}" for name, script in scripts.items())
-        call.note(f"The saga wrote to {len(scripts)} databases. Split the SQL at each `-- File:` line.")
+        what = "These are changes and their undos" if saga.written else f"The saga wrote to {len(scripts)} databases"
+        call.note(f"{what}. Split the SQL at each `-- File:` line.")
     if call.out.outlet.isatty():
         call.out.verbatim(text.rstrip("\n"))
     else:
@@ -103,6 +107,16 @@ def _facts(saga: Saga) -> list[tuple[str, Cell]]:
         ("DAG run", str(spec.origin.get("run_id", ""))),
         ("Blocks", "" if saga.state is State.COMMITTED else ", ".join(spec.blocks)),
         ("Triggered by", triggered_by(saga) or "" if "dag_id" in spec.origin else ""),
+        (
+            "Policy",
+            "" if (policy := saga.events[0].policy_hash) == NO_POLICY.hash else policy or "it could not be read",
+        ),
+        ("Remediation", str(spec.origin.get("remediation", ""))),
+        *(
+            ("Approval", proposal_text.standing(each))
+            for each in saga.approvals
+            if each.verdict or each in saga.awaited
+        ),
         *(("Escalation", f"{_delivery(dispatch, name)}: {name}") for name in dispatch.routes),
         ("Escalation", "no route reaches the owner" if dispatch.rounds and not dispatch.owner_routes else ""),
         ("Acknowledged", f"by {ack.actor}: {ack.arguments['reason']}".removesuffix(": ") if ack else ""),

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 import json
 import re
 from collections.abc import Iterator, Mapping
@@ -68,6 +69,13 @@ class Selection:
         parents = (self.nodes[each] for start in self.selected for each in self._parents(self.nodes[start]))
         names = {self.name_of(node) for node in parents} - {relation.name for relation in self.relations}
         return tuple(sorted(display(*name[name[0] == self.destination.database :]) for name in names if name))
+
+    @property
+    def code(self) -> str:
+        """A digest of the selected nodes' files, and of the hooks and the project's macros that they use."""
+        nodes = [self.nodes[each] for each in sorted(self.selected)] + self.operations
+        texts = [[node.get("checksum"), *self._code(node, set())] for node in nodes]
+        return hashlib.sha256(json.dumps(texts, sort_keys=True).encode()).hexdigest()
 
     def name_of(self, node: Node) -> Name:
         return name_of(node.get("relation_name") or "", self.destination.engine)

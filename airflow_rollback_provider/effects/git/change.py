@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 import os
 import re
 from collections.abc import Iterator, Mapping
@@ -71,6 +72,12 @@ class Change:
                     f"The content of {path!r} is of the type {type(content).__name__}.",
                     "Give text or bytes, or None to delete the file.",
                 )
+
+    @property
+    def digest(self) -> str:
+        """Of what it reads from this machine's files."""
+        copied = [(path, hashlib.sha256(read(file)).hexdigest()) for path, file in self._copied()]
+        return hashlib.sha256(repr([copied, self.patch]).encode()).hexdigest()
 
     def applied(self, trees: Trees, tip: str, merged: str | None) -> str:
         """The tree that it makes of `tip`. `merged` is the commit that `merge` names."""

@@ -11,6 +11,7 @@ import pytest
 from airflow_rollback_provider import RollbackClient
 from airflow_rollback_provider.core.errors import Code
 from airflow_rollback_provider.operators.membership import is_check, is_step
+from airflow_rollback_provider.testing import answering
 from tests.airflow_front.runs import EXAMPLES, run_dag
 from tests.support.warehouses.bigquery_shim import STREAMING_BUFFER
 from tests.warehouses.bigquery.shop import (
@@ -196,18 +197,19 @@ def test_checks_judge_the_partition_that_the_job_wrote(dags, db):
 
 @pytest.mark.slow
 def test_ddl_is_a_migration_and_an_export_remains(dags, db):
-    run = run_dag(
-        written(
-            dags,
-            """
-            source = {"projectId": "test-project", "datasetId": "main_data", "tableId": "orders"}
-            export = {"extract": {"sourceTable": source, "destinationUris": ["gs://drop/out.csv"]}}
-            with SagaTaskGroup("s", owner="dana") as saga:
-                drop = job("drop", query("ALTER TABLE main_data.orders DROP COLUMN amount"))
-                drop >> job("out", export) >> saga.read_only(fail())
-            """,
+    with answering("approve"):
+        run = run_dag(
+            written(
+                dags,
+                """
+                source = {"projectId": "test-project", "datasetId": "main_data", "tableId": "orders"}
+                export = {"extract": {"sourceTable": source, "destinationUris": ["gs://drop/out.csv"]}}
+                with SagaTaskGroup("s", owner="dana") as saga:
+                    drop = job("drop", query("ALTER TABLE main_data.orders DROP COLUMN amount"))
+                    drop >> job("out", export) >> saga.read_only(fail())
+                """,
+            )
         )
-    )
     assert (run.saga.state, orders(db)) == ("compensated", ORIGINAL), run.saga.stop
     assert (db.shim.bucket_root / "drop/out.csv").read_text().startswith("id,day\n")
 

@@ -9,6 +9,7 @@ from airflow_rollback_provider.core.errors import Code
 from airflow_rollback_provider.core.outside import OutsideStep
 from airflow_rollback_provider.core.saga import TargetRef
 from airflow_rollback_provider.effects import warehouse_size
+from airflow_rollback_provider.testing import answering
 from airflow_rollback_provider.testing.trial import code_of
 from tests.airflow_front.runs import run_dag
 from tests.support.warehouses.snowflake_shim import NO_PRIVILEGE
@@ -48,6 +49,21 @@ def test_scaling_back_follows_a_commit_and_leaves_the_undo_nothing_to_do(dags, s
     assert sizes.now["LOAD_WH"] == "Small"
     assert RollbackClient().undo(run.saga.id).state == "rolled_back"
     assert len(snowflake.shim.sent("^ALTER WAREHOUSE")) == 2
+
+
+@pytest.mark.policy
+def test_the_playbook_that_scales_compute_is_spend_and_scales_back(dags, snowflake, sizes):
+    body = """from airflow_rollback_provider import playbooks
+work = Playbook("work", lambda saga: EmptyOperator(task_id="heavy"))
+playbooks.scale_compute(conn_id=CONN, warehouse="load_wh", size="LARGE", then=work).saga(owner="dana", level="L2")"""
+    with answering("approve") as plans:
+        run = run_dag(dag_of(dags, body))
+    assert (run.state, plans[0].intents[0].consequences, sizes.now["LOAD_WH"]) == (
+        "success",
+        ("severe", "spend"),
+        "Small",
+    )
+    assert [text.split(" = ")[1].split()[0] for text in snowflake.shim.sent("^ALTER WAREHOUSE")] == ["LARGE", "SMALL"]
 
 
 @pytest.mark.slow
