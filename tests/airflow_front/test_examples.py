@@ -11,7 +11,7 @@ from airflow_rollback_provider.testing import answering
 from tests.airflow_front.runs import EXAMPLES, ROOT, run_dag
 from tests.airflow_front.warehouse import BAD_DAY, DAY, ORIGINAL, RELOADED, SPOILED, both_engines
 
-EMBEDDED = re.compile(r"^<!-- example: (\S+) -->\s*(?:^```python\n(.*?)^```)?", re.MULTILINE | re.DOTALL)
+EMBEDDED = re.compile(r"^<!-- example: (\S+) -->\s*(?:^```(?:python|toml)\n(.*?)^```)?", re.MULTILINE | re.DOTALL)
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
@@ -136,4 +136,4 @@ def test_every_example_is_run_and_shown_in_the_docs():
 def test_the_docs_embed_the_examples_as_they_are(page):
     for name, block in EMBEDDED.findall(page.read_text()):
         source = (ROOT / name).read_text()
-        assert block == source[re.search("^(from|import) ", source, re.MULTILINE).start() :], name
+        assert block == source[re.search(r"^(from |import |\[)", source, re.MULTILINE).start() :], name

@@ -41,6 +41,7 @@ LEFT_OUT = {
     "tests/scheduler/test_assets.py": 0,
     "tests/scheduler/test_backfills.py": 0,
     "tests/scheduler/test_dag_runs.py": 0,
+    "tests/scheduler/test_policy.py": 0,
     "tests/scheduler/": 4,
     "tests/warehouses/migrations/test_scenarios.py": 0,
     "tests/warehouses/test_rebuilds.py": 0,
@@ -54,6 +55,7 @@ LATER = (
     *(f"tests/engines/test_{engine}_types.py" for engine in ("duckdb", "postgres")),
     *(f"tests/migrations/{engine}/test_rebuilds.py" for engine in ("duckdb", "postgres")),
     "tests/effects/test_git_undo.py",
+    *(f"tests/policy/test_{name}.py" for name in ("dags", "playbooks")),
 )
 """`make test-slow` runs what `make test` would of these."""
 
