@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
+from airflow_rollback_provider import sql
 from airflow_rollback_provider.backends import backend_for
 from airflow_rollback_provider.core.approvals import Intent, Proposal
 from airflow_rollback_provider.core.changes import Backfill, SqlChange, Step, Target
@@ -24,9 +26,15 @@ from airflow_rollback_provider.service.intents import Move, intent_of, statement
 from airflow_rollback_provider.service.redaction import Secrets
 from airflow_rollback_provider.service.results import Result
 from airflow_rollback_provider.service.steps import StepRunner
+from airflow_rollback_provider.sql.migration import as_texts
+from airflow_rollback_provider.sql.parameters import has_placeholders
 
 _ALONE = "It was rehearsed alone, without what the steps before it would change."
-_NO_SCRIPT = "No script is written for this step. Copy what it changes before you run it by hand."
+_NO_SCRIPT = "No script is written for this step, because {why}. Copy what it changes before you run it by hand."
+_SETVAL = re.compile(r'\bsetval"?\s*(?:\(|/\*|--)', re.I)
+_ON_NO_ROWS = re.compile(
+    r"(?:CREATE|ALTER|DROP|UNDROP|COMMENT|GRANT|REVOKE|SET|RESET|USE|LOCK|REINDEX|ANALYZE|VACUUM)\b"
+)
 
 
 @dataclass(frozen=True)
@@ -54,8 +62,8 @@ class Proposer:
 
     def _tried(self, step: Step, intent: Intent, tag: str) -> tuple[Intent, list[UndoPlan]]:
         secrets, plans = Secrets(dump(step.change), self.runner.journal.hide), list[UndoPlan]()
-        if {Consequence.IRREVERSIBLE, Consequence.SPEND} & {*intent.consequences}:
-            intent = _noted(intent, "It was not rehearsed, since even that might not be taken back.")
+        if why := self._why_unrehearsed(step, intent):
+            intent = _noted(intent, f"It was not rehearsed, since {why}.")
         elif self.level is not Level.L0 or isinstance(step.change, Migration):  # nothing else derives its undo
             result = try_step(self.runner, replace(step, listener=None), self.saga.spec)
             plans = [report.plan for report in result.steps if report.plan]
@@ -67,24 +75,39 @@ class Proposer:
             )
         if self.level is Level.L0:
             try:
-                script = secrets.text(self._script(step, plans, tag))
+                script = self._script(step, plans, tag)
+                if secrets.text(script) != script:
+                    raise by_hand.NoScript("it seems to hold a secret, and with that masked it would do something else")
+                intent = replace(intent, script=script)
+            except by_hand.NoScript as reason:
+                intent = _noted(intent, _NO_SCRIPT.format(why=secrets.text(str(reason))))
             except RollbackError as error:
-                script, intent = "", replace(intent, failure=secrets.text(str(error)))
-            intent = replace(intent, script=script) if script else _noted(intent, _NO_SCRIPT)
+                intent = _noted(replace(intent, failure=secrets.text(str(error))), _NO_SCRIPT.format(why="it failed"))
         return intent, plans
+
+    def _why_unrehearsed(self, step: Step, intent: Intent) -> str:
+        change = step.change
+        if {Consequence.IRREVERSIBLE, Consequence.SPEND} & {*intent.consequences}:
+            return "even that might not be taken back"
+        if any(map(_SETVAL.search, _texts(change))):
+            return "it calls setval, and a rollback may not put the sequence back"
+        if self.level is Level.L0 and isinstance(change, Migration):
+            dialect = backend_for(self.runner.targets.resolve(step.target).engine).dialect
+            if _runs_on_rows(change, dialect):
+                return "it may run statements on rows, and at L0 none is run"
+        return ""
 
     def _script(self, step: Step, plans: list[UndoPlan], tag: str) -> str:
         source, change = self.runner.targets.resolve(step.target), step.change
         if source.engine not in by_hand.ENGINES:
-            return ""
+            raise by_hand.NoScript("its database is neither Postgres nor DuckDB")
         if isinstance(change, Migration):
-            text = statements_of(change, backend_for(source.engine).dialect)
-            return "" if change.program else by_hand.migration_script(text, plans)
+            if change.program:
+                raise by_hand.NoScript("it is a program, and not SQL")
+            return by_hand.migration_script(statements_of(change, backend_for(source.engine).dialect), plans)
         assert isinstance(change, SqlChange | Backfill)
         with self.runner.targets.open(source, step.limits) as backend:
-            slices = backend.survey(change)
-            with backend.reading() as reader:
-                return by_hand.rows_script(reader, change, slices, tag)
+            return by_hand.rows_script(backend, change, tag)
 
     def _downstream(self, move: Move, plans: list[UndoPlan]) -> list[str]:
         if isinstance(move, Step):
@@ -111,6 +134,29 @@ class Proposer:
 
 def _noted(intent: Intent, note: str) -> Intent:
     return replace(intent, notes=(*intent.notes, note))
+
+
+def _texts(change: object) -> list[str]:
+    """All the SQL that a rehearsal would run, as text, so that the body of a block counts too."""
+    given: list[str | Sequence[str] | None] = []
+    if isinstance(change, Migration):
+        given = [change.sql, change.undo_sql]
+    elif isinstance(change, SqlChange | Backfill):
+        given = [change.sql if isinstance(change, SqlChange) else change.select]
+    return [str(text) for each in given if each for text in as_texts(each)]
+
+
+def _runs_on_rows(migration: Migration, dialect: str) -> bool:
+    """SQL that cannot be read is left to the rehearsal, which refuses it before it runs any."""
+    if migration.program:
+        return True
+    for text in filter(None, (migration.sql, migration.undo_sql)):
+        with suppress(RollbackError):
+            bound = has_placeholders(as_texts(text), migration.parameters, dialect)
+            statements = sql.read_migration(text, migration.parameters if bound else None, dialect)
+            if not all(_ON_NO_ROWS.match(statement.said.name) for statement in statements):
+                return True
+    return False
 
 
 def _effects(result: Result, plans: list[UndoPlan]) -> Iterator[str]:
