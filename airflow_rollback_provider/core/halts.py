@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime
 from shlex import quote
 
@@ -18,10 +18,14 @@ SWITCHES = (Action.HALT_SET, Action.HALT_LIFTED)
 
 @dataclass(frozen=True)
 class Scope:
-    """One domain, or one saga with those of the DAG runs that it started. With neither, everything."""
+    """One domain, or one saga with those of the DAG runs that it started. With neither, everything.
+
+    :param saga_key: of that saga. Clearing its tasks begins another under the same key, which is the same change.
+    """
 
     domain: str | None = None
     saga_id: str | None = None
+    saga_key: str | None = field(default=None, compare=False)
 
     def __str__(self) -> str:
         return f"saga {self.saga_id}" if self.saga_id else f"domain {self.domain}" if self.domain else "everything"
@@ -36,7 +40,8 @@ class Scope:
 
     def covers(self, spec: SagaSpec, saga_id: str = "") -> bool:
         if self.saga_id:
-            return self.saga_id in {saga_id, parent_of(spec.origin), spec.origin.get("remediation")}
+            related = {saga_id, spec.reapplies, parent_of(spec.origin), spec.origin.get("remediation")}
+            return self.saga_id in related or bool(spec.key and spec.key == self.saga_key)
         return self.domain is None or same_name(self.domain, spec.domain)
 
 
@@ -62,7 +67,7 @@ def standing_halts(events: Iterable[Event]) -> list[Halt]:
     halts: dict[str, Halt] = {}
     for event in events:
         if event.action == Action.HALT_SET:
-            scope = Scope(event.arguments["domain"], event.arguments["saga_id"])
+            scope = Scope(*map(event.arguments.get, ("domain", "saga_id", "saga_key")))
             halts[event.resource] = Halt(scope, event.actor, event.time, event.arguments["reason"])
         elif event.action == Action.HALT_LIFTED:
             halts.pop(event.resource, None)

@@ -40,7 +40,7 @@ def parse_policy(text: str, where: str = "The policy") -> Policy:
         }
         if not domains:
             raise _Fault("it has no [domains.NAME] table")
-    except (_Fault, tomllib.TOMLDecodeError, RecursionError) as fault:
+    except (_Fault, ValueError, RecursionError) as fault:
         raise unreadable(f"{where} cannot be used: {fault}.") from None
     return Policy(text, domains, people)
 

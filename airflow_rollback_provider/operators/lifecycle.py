@@ -26,7 +26,7 @@ from airflow_rollback_provider.operators.failures import (
     as_task,
 )
 from airflow_rollback_provider.operators.membership import conn_id_of, is_gate, is_step, saga_of
-from airflow_rollback_provider.operators.remedies import remediation_of
+from airflow_rollback_provider.operators.remedies import remediation_of, require_turn
 from airflow_rollback_provider.operators.rendering import Renderer
 from airflow_rollback_provider.operators.saga_run import (
     CLEAR_ALL,
@@ -70,6 +70,8 @@ class BeginOperator(SagaTask):
         if committed := self._committed(run):
             self.log.info("Saga %s is %s already.", committed.id, committed.state)
             return committed.id
+        if run.group.remediation:
+            require_turn(GroupRun(run.group.remediation, context), run.group)
         self._require_shared_ledger(run)
         routes = run.routes()
         saga = run.client.begin(self._spec(run, routes))

@@ -29,6 +29,7 @@ from airflow_rollback_provider.operators.membership import is_a, is_step, reache
 from airflow_rollback_provider.operators.query_tags import tagging_queries
 from airflow_rollback_provider.operators.rendering import Renderer, arguments_of
 from airflow_rollback_provider.operators.saga_run import SagaRun
+from airflow_rollback_provider.operators.shown import settings_of, shown_of
 from airflow_rollback_provider.operators.step_run import StepRun
 from airflow_rollback_provider.operators.terms import StepRole, slices_of
 
@@ -167,13 +168,13 @@ class OutsideRole(StepRole):
         step = OutsideStep(
             name, token, work, digest_of_arguments(task, token), reaches_out(task), checks, pre_checks, self.limits
         )
-        shown = {
-            "operator": task.operator_name,
-            "function": getattr(getattr(task, "python_callable", None), "__name__", None),
-        }
-        shown |= arguments_of(task)
+        settings = settings_of(task, renderer.context)
         return replace(
-            step, consequences=self.consequences, shown=shown, undo=self.undo_text(), contents=self.contents(task)
+            step,
+            consequences=self.consequences,
+            shown=shown_of(task) | settings,
+            undo=self.undo_text(),
+            contents=f"{self.contents(task)} {json.dumps(settings, sort_keys=True)}",
         )
 
 

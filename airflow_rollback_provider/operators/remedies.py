@@ -27,6 +27,13 @@ def remediation_of(run: GroupRun) -> Remediation:
     return Remediation(run.client, run.client.begin(saga.spec) if saga.state is State.HELD else saga)
 
 
+def require_turn(run: GroupRun, attempt: Any) -> None:
+    """Clearing an attempt's red task does not clear the task that let it run, and another may have passed since."""
+    name = next(name for name, group in run.group.attempts.items() if group.group_id == attempt.group_id)
+    if why := remediation_of(run).take_turn(name):
+        raise AirflowSkipException(f"{name} is not tried: {why}.")
+
+
 class _RemedyTask(BaseOperator):
     ui_color = "#eeeeee"
 
@@ -81,9 +88,7 @@ class TryOperator(_RemedyTask):
     def perform(self, run: GroupRun, renderer: Renderer) -> None:
         if self._start(run) != "success":
             raise AirflowSkipException("The remediation has not started.")
-        remediation = remediation_of(run)
-        if why := remediation.take_turn(self.playbook):
-            raise AirflowSkipException(f"{self.playbook} is not tried: {why}.")
+        require_turn(run, run.group.attempts[self.playbook])
 
 
 class VerdictOperator(_RemedyTask):

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 from airflow_rollback_provider.core.changes import Limits
 from airflow_rollback_provider.core.checks import Check
 from airflow_rollback_provider.core.codec import dump
+from airflow_rollback_provider.core.dag_runs import parent_of
 from airflow_rollback_provider.core.errors import Code, Problem, RollbackError
 from airflow_rollback_provider.core.events import Action
 from airflow_rollback_provider.core.saga import Saga, State, StepState
@@ -90,13 +91,17 @@ class GroupRun:
 
     def origin(self, routes: list[Route]) -> dict[str, Any]:
         dag_run = self.context.get("dag_run")
+        user = getattr(dag_run, "triggering_user_name", None)
+        if parent := parent_of({"run_id": self.run_id}):
+            with suppress(RollbackError):  # it may be in another ledger
+                user = self.client.saga(parent).spec.origin.get("triggered_by")
         return {
             "dag_id": self.group.dag.dag_id,
             "run_id": self.run_id,
             "routes": dump(routes),
             "file": self.group.dag.fileloc,
             **{name: dump(getattr(dag_run, name, None)) for name in ("logical_date", "run_type", "backfill_id")},
-            "triggered_by": getattr(dag_run, "triggering_user_name", None),
+            "triggered_by": user,
         }
 
     def routes(self, more: Sequence[Any] = ()) -> list[Route]:

@@ -9,6 +9,7 @@ from airflow_rollback_provider.core.approvals import Approval, Verdict
 from airflow_rollback_provider.core.errors import RollbackError
 from airflow_rollback_provider.core.events import Action
 from airflow_rollback_provider.core.saga import Saga
+from airflow_rollback_provider.core.step_names import whole_step
 from airflow_rollback_provider.service import proposal_text
 from airflow_rollback_provider.service.dispatch import Delivery, Route, recorded_routes, triggered_by
 from airflow_rollback_provider.service.escalation import Escalation, Wording, title_of
@@ -65,7 +66,9 @@ class Announcing(Looking):
             f"Requested by: {triggered_by(saga) or 'its schedule'}",
             f"Approval: {proposal_text.standing(approval)}",
         ]
-        top = ["APPROVAL NEEDED. Nothing of this plan is in place.", *map(words.clean, [*filter(None, [note]), *facts])]
+        live = ", ".join(dict.fromkeys(whole_step(step.name) for step in saga.live))
+        place = f"Already in place, in whole or in part: {live}." if live else "Nothing of this plan is in place."
+        top = [*map(words.clean, [f"APPROVAL NEEDED. {place}", *filter(None, [note]), *facts])]
         text = "\n".join([*top, "", proposal_text.text(plan, saga.id), "", *map(words.exact, how)])
         return self._tell(saga, approval, people or approval.people, f"Approval needed: {title_of(saga)}", text)
 

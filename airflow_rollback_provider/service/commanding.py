@@ -17,7 +17,7 @@ from airflow_rollback_provider.service import proposal_text
 from airflow_rollback_provider.service.approving import Approving
 from airflow_rollback_provider.service.dry_run import try_step
 from airflow_rollback_provider.service.gate import ApprovalNeeded
-from airflow_rollback_provider.service.intents import Move, is_irreversible
+from airflow_rollback_provider.service.intents import Move
 from airflow_rollback_provider.service.journal import new_id
 from airflow_rollback_provider.service.results import Result, result_of
 
@@ -62,7 +62,7 @@ class Commanding(Approving):
     def _proposed(self, spec: SagaSpec, moves: Sequence[Move]) -> Saga | None:
         """The saga in which this actor has put the very same plan before the approvers."""
         with suppress(RollbackError):  # a new saga meets the same error, and records it
-            if self.gate.standing(spec).is_free and not any(map(is_irreversible, moves)):
+            if not any(self.ledger.saga_ids(action=Action.APPROVAL_REQUESTED)):
                 return None
             plan = plan_id([*map(self.gate.intent, moves)], {})
             for saga in map(self.saga, self.ledger.saga_ids(action=Action.APPROVAL_REQUESTED, resource=plan)):

@@ -22,7 +22,7 @@ from airflow_rollback_provider.service.targets import Targets
 
 
 class ApprovalNeeded(RollbackError):
-    """Nothing of `move` is in place. It is no failure: the front asks a person, and tries again."""
+    """Of `move`, at most its earlier batches are in place. It is no failure: the front asks a person, and tries again."""
 
     def __init__(self, move: Move, why: str) -> None:
         super().__init__(Code.NEEDS_APPROVAL, f"A person must approve this first: {why}.", "Wait for the answer.")
@@ -102,7 +102,11 @@ class Gate:
 
     def vetting(self, saga: Saga, standing: Standing, step: Step) -> Callable[[UndoPlan], None] | None:
         """SQL can delete without saying so: through a cascade, a procedure, or a reload from an empty source."""
-        if saga.grant_for(step.name) or not {Consequence.DELETES, Consequence.SEVERE} & {*standing.rules.needs_person}:
+        grant = saga.grant_for(step.name)
+        granted = [intent for intent in grant.proposal.intents if intent.name == step.name] if grant else []
+        if any(Consequence.DELETES in intent.consequences for intent in granted):
+            return None
+        if not {Consequence.DELETES, Consequence.SEVERE} & {*standing.rules.needs_person}:
             return None
         refills = isinstance(step.change, Backfill) and not step.change.allow_empty
 

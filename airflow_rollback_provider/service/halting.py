@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime
 
 from airflow_rollback_provider.core.changes import Limits
+from airflow_rollback_provider.core.codec import dump
 from airflow_rollback_provider.core.errors import Code, RollbackError
 from airflow_rollback_provider.core.events import Action, Event
 from airflow_rollback_provider.core.folding import folded
@@ -51,7 +52,7 @@ class Halting(Bulk):
         def own(events: list[Event]) -> Halt | None:
             return next((halt for halt in standing_halts(events) if halt.scope.key == scope.key), None)
 
-        arguments = {"domain": scope.domain, "saga_id": scope.saga_id, "reason": self.journal.hide(reason)}
+        arguments = dump(scope) | {"reason": self.journal.hide(reason)}
         self.journal.note(Action.HALT_SET, arguments, scope.domain or "", scope.key, only_if=lambda now: not own(now))
         halt = next((halt for halt in self.halts() if halt.scope.key == scope.key), None)
         if halt is None:
@@ -96,7 +97,8 @@ class Halting(Bulk):
     def _scope(self, domain: str | None, saga_id: str | None) -> Scope:
         if (domain is not None and (saga_id is not None or not domain.strip())) or saga_id == "":
             raise RollbackError(Code.BAD_ARGUMENT, "A halt is of one domain, one saga or everything.", "Name one.")
-        return Scope(domain and domain.strip(), saga_id and self.saga(saga_id).id)
+        saga = self.saga(saga_id) if saga_id else None
+        return Scope(None, saga.id, saga.spec.key) if saga else Scope(domain and domain.strip())
 
     def _stop(self, saga: Saga, report: HaltReport) -> None:
         """A step that passed the ledger just before the halt may still commit. Stopping the saga settles that."""

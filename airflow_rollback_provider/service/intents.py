@@ -11,6 +11,7 @@ from typing import Any, TypeAlias
 
 from airflow_rollback_provider import sql
 from airflow_rollback_provider.backends import backend_for
+from airflow_rollback_provider.backends.rows.scopes import bound_condition
 from airflow_rollback_provider.core.approvals import Intent
 from airflow_rollback_provider.core.changes import Backfill, Batches, Parameters, Slice, SqlChange, Step
 from airflow_rollback_provider.core.codec import dump
@@ -19,7 +20,7 @@ from airflow_rollback_provider.core.migrations import Migration
 from airflow_rollback_provider.core.outside import OutsideStep, Protected
 from airflow_rollback_provider.core.policy import Consequence, in_order
 from airflow_rollback_provider.service.journal import Journal
-from airflow_rollback_provider.service.redaction import Secrets
+from airflow_rollback_provider.service.redaction import Secrets, mask_command
 from airflow_rollback_provider.service.targets import Targets
 from airflow_rollback_provider.sql.consequences import consequences_of
 
@@ -28,6 +29,7 @@ Move: TypeAlias = Step | OutsideStep | Intent
 
 LONGEST_ARGUMENT = 2000
 _ROUNDS = 50_000
+_ONLY_NAMES = ("env", "env_vars", "environment", "headers")
 _ROWS = (
     "Its rows are saved with the change. The undo takes back only those writes, stops at a conflict with another "
     "writer, and is confirmed by re-reading."
@@ -64,9 +66,10 @@ def intent_of(move: Move, journal: Journal, targets: Targets) -> Intent:
 
 
 def shown(arguments: dict[str, Any], journal: Journal) -> str:
-    """An operator's arguments, one on each line, with no secret."""
+    """An operator's arguments, one on each line, with what looks like a secret masked."""
     plain = dump(arguments)
-    masked = Secrets(plain, journal.hide).data(plain)
+    masked = Secrets(plain, lambda text: journal.hide(mask_command(text))).data(plain)
+    masked |= {name: list(masked[name]) for name in _ONLY_NAMES if isinstance(masked.get(name), dict)}
     texts = {name: value if isinstance(value, str) else json.dumps(value) for name, value in masked.items() if value}
     cut = f" ... (cut at {LONGEST_ARGUMENT:,} characters)"
     return "\n".join(
@@ -83,10 +86,6 @@ def terminated(text: str) -> str:
     """A last line may be a comment."""
     text = text.strip()
     return text + ("\n;" if "--" in text.rpartition("\n")[2] else "" if text.endswith(";") else ";")
-
-
-def condition_of(piece: Slice, dialect: str) -> str | None:
-    return _bound([piece.where], piece.parameters, dialect)[0] if piece.where else None
 
 
 def query_of(change: Backfill, dialect: str) -> str | None:
@@ -117,14 +116,17 @@ def _of_step(step: Step, judged: dict[str, Any], journal: Journal, targets: Targ
         in_order([*found, *step.consequences]),
         source.location,
         secrets.text(text),
-        tuple(map(secrets.text, _slices(writes, dialect))),
+        tuple(map(secrets.text, _slices(writes, dialect, change.parameters))),
         undo,
     )
 
 
-def _slices(writes: Sequence[Slice], dialect: str) -> Iterator[str]:
+def _slices(writes: Sequence[Slice], dialect: str, shared: Parameters = None) -> Iterator[str]:
     for piece in writes:
-        yield f"{piece.table}, where {where}" if (where := condition_of(piece, dialect)) else f"all of {piece.table}"
+        where = piece.where
+        with suppress(RollbackError):
+            where = bound_condition(dialect, piece, shared)
+        yield f"{piece.table}, where {where}" if where else f"all of {piece.table}"
 
 
 def _bound(texts: Sequence[str], parameters: Parameters, dialect: str) -> Sequence[str]:

@@ -284,7 +284,9 @@ def _may_end(saga: Saga, name: str) -> bool:
 def _request(kind: str, change: dict[str, Any], step: OutsideStep) -> dict[str, Any]:
     change = step.asked | change
     request = {"kind": kind, "change": change, "digest": step.digest, "checks": [check.name for check in step.checks]}
-    return request | {name: dump(list(known)) for name in ("reads", "downstream") if (known := getattr(step, name))}
+    return request | {
+        name: dump(list(known)) for name in ("reads", "downstream", "consequences") if (known := getattr(step, name))
+    }
 
 
 def _not_again(saga: Saga, step: OutsideStep, why: str, *, may_clear: bool = False) -> NoReturn:

@@ -83,6 +83,7 @@ def intent_of_reapply(saga: Saga, redos: list[Redo], on_conflict: str) -> Intent
     texts: list[str] = []
     for step in {whole_step(redo.step.name): redo.step for redo in redos}.values():
         change = saga.steps.get(whole_step(step.name), step).request.get("change", {})
+        found |= {*map(Consequence, step.request.get("consequences", ()))}
         if step.target and (sql := change.get("sql")):
             found |= consequences_of(sql, change.get("parameters"), backend_for(step.target.engine).dialect)
             texts += [sql] if isinstance(sql, str) else sql
@@ -103,7 +104,8 @@ def intent_of_reapply(saga: Saga, redos: list[Redo], on_conflict: str) -> Intent
 def reapply_step(runner: StepRunner, saga: Saga, redo: Redo, on_conflict: str) -> UndoOutcome | None:
     assert redo.step.target is not None
     name = redo.step.name if redo.step.name not in saga.steps else f"{redo.step.name}@{redo.seq}"
-    state = runner.intend(saga, name, redo.step.target, {"kind": "reapply", "undo": redo.seq})
+    asked = {"kind": "reapply", "undo": redo.seq, "consequences": redo.step.request.get("consequences", [])}
+    state = runner.intend(saga, name, redo.step.target, asked)
     request = UndoRequest(redo.plan, saga.apply_key(state), new_id(), redo.plan.rows, on_conflict, repeats=redo.key)
 
     def sealed(outcome: UndoOutcome) -> None:

@@ -14,6 +14,12 @@ from airflow_rollback_provider.core.errors import Code, RollbackError
 from airflow_rollback_provider.core.plans import TablePlan, UndoOutcome, UndoPlan
 
 _SECRET_NAME = re.compile(r"passw(or)?d|secret|token|api_?key|private_key|credential", re.I)
+_IN_A_COMMAND = re.compile(
+    r"""(\b(?:bearer|authorization:\s*(?:basic|token)?)\s+(?!bearer\b)|(?<!\S)(?:-u|--user)[ =]['"]?[^\s:]{1,200}:"""
+    r"""|(?<!\S)--?[\w-]{0,40}(?:pass|secret|token|key)[\w-]{0,40}[ =]|(?:pass|password|secret|token|key)=)"""
+    r"""(?:'[^']*'|"[^"]*"|[^\s'"]+)""",
+    re.I,
+)
 _MASK = "***"
 LARGEST_VALUES = 1 << 20
 
@@ -68,6 +74,11 @@ class Secrets:
         if table.where is None or self.text(table.where) == table.where:
             return table
         return replace(table, where=None, census=0, census_where=None)
+
+
+def mask_command(text: str) -> str:
+    """The usual ways to give a credential on a command line."""
+    return _IN_A_COMMAND.sub(rf"\g<1>{_MASK}", text)
 
 
 def _secret_values(data: Any) -> Iterator[str]:

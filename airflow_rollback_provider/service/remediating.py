@@ -14,6 +14,8 @@ from airflow_rollback_provider.service.dispatch import last_event
 from airflow_rollback_provider.service.journal import require_active
 from airflow_rollback_provider.service.lifecycle import Lifecycle
 
+_GONE = (State.ROLLED_BACK, State.REFUSED)
+
 
 @dataclass(frozen=True)
 class Remediation:
@@ -47,13 +49,14 @@ class Remediation:
 
     def _why_not(self, name: str) -> str | None:
         if not self.saga.active:
-            return "the checks passed before any playbook" if self.saga.accepted else "the remediation has stopped"
+            return "the remediation has passed" if self.saga.accepted else "the remediation has stopped"
         names = list(self.saga.spec.origin["playbooks"])
-        earlier = {each: saga for each, saga in self.attempts().items() if names.index(each) < names.index(name)}
-        for each, saga in earlier.items():
+        others = {each: saga for each, saga in self.attempts().items() if each != name}
+        earlier = {each: saga for each, saga in others.items() if names.index(each) < names.index(name)}
+        for each, saga in (earlier | {each: saga for each, saga in others.items() if saga.state.open}).items():
             if saga.accepted:
                 return f"{each} has passed"
-            if saga.state not in {State.ROLLED_BACK, State.REFUSED}:
+            if saga.state not in _GONE:
                 return f"{each} is {saga.state}, so not all of it is confirmed undone"
         if any(halt.scope.covers(self.saga.spec, self.saga.id) for halt in self.service.gate.halts()):
             return "there is a halt"
@@ -76,14 +79,18 @@ class Remediation:
         service, saga = self.service, self.saga
         if saga.active:
             self._account()
-            states = {each.state for each in self.attempts().values()}
+            attempts = self.attempts()
+            left = [name for name, each in attempts.items() if not each.accepted and each.state not in _GONE]
             # Checks that may have passed all along say nothing of an attempt that failed.
-            has_worked = State.COMMITTED in states or saga.spec.origin["check_first"]
+            has_worked = (
+                any(each.state is State.COMMITTED for each in attempts.values()) or saga.spec.origin["check_first"]
+            )
             try:
-                if has_worked and not any(state.open for state in states):
+                if has_worked and not left:
                     return service.commit(saga.id, partial=[(checks, ())])
                 service.check(saga.id, partial=[(checks, ())])
-                cause = Problem(Code.NOT_REMEDIED.value, "No playbook has passed.", "Look at each attempt.")
+                why = f"The checks pass, but {left[0]} is not confirmed undone." if left else "No playbook has passed."
+                cause = Problem(Code.NOT_REMEDIED.value, why, "Look at each attempt.")
             except RollbackError as error:
                 if error.transient:
                     raise
@@ -94,7 +101,8 @@ class Remediation:
 
     def _account(self) -> None:
         for name, saga in self.attempts().items():
-            self._record(name, saga.id, saga.state, saga.stop.cause.message if saga.stop else "")
+            why = "" if not saga.stop else str(saga.stop.cause) if saga.written else saga.stop.cause.message
+            self._record(name, saga.id, saga.state, why)
 
     @property
     def _began(self) -> datetime:

@@ -218,6 +218,7 @@ class SagaService(Commanding):
             original.spec.name,
             retention_days=original.spec.retention_days,
             reapplies=original.id,
+            level=original.spec.level,
         )
         moves = [intent_of_reapply(original, redos, on_conflict)]
         result = self._command(spec, moves, lambda saga: self._reapply(original, saga, redos, on_conflict))

@@ -261,6 +261,7 @@ class StepRunner:
             "change": {} if part and part.number and step.name != part.step else change,
             "digest": hashlib.sha256(json.dumps(same, sort_keys=True).encode()).hexdigest(),
             "checks": [check.name for check in step.checks],
+            **({"consequences": list(step.consequences)} if step.consequences else {}),
         }
         return request | {"batch_of": part.step, "batch": dump(part.batch)} if part else request
 

@@ -9,8 +9,9 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from airflow_rollback_provider import RollbackError
-from airflow_rollback_provider.core.changes import SqlChange, Step, Target
+from airflow_rollback_provider import Batch, RollbackError, Slice
+from airflow_rollback_provider.core.changes import Backfill, SqlChange, Step, Target
+from airflow_rollback_provider.core.saga import SagaSpec
 from airflow_rollback_provider.service.gate import ApprovalNeeded
 from tests.airflow_front.warehouse import ORIGINAL
 from tests.policy.office import RAISE
@@ -200,3 +201,52 @@ def test_a_command_can_wait_for_the_answer(office, cli, monkeypatch, choice, sta
     ran = cli("run", "--db", office.warehouse.url, "--sql", RAISE, "--wait")
     approver.join()
     assert (ran.status, office.warehouse.amounts()) == (status, amounts)
+
+
+@pytest.mark.parametrize(("level", "classes"), [("L2", []), (None, ["spend"])])
+def test_a_reapply_needs_a_person_if_the_change_did(office, level, classes):
+    office.rule("L3", needs_person=["spend"])
+    step = Step("raise", Target(office.warehouse.url), SqlChange(RAISE), consequences=classes)
+    office.answer(office.person().run_steps(SagaSpec("tom", level=level), [step]).saga_id)
+    saga_id = office.person().run_steps(SagaSpec("tom", level=level), [step]).saga_id
+    for _ in range(2):
+        assert office.person().undo(saga_id).undone
+        waiting = office.person().reapply(saga_id)
+        assert (waiting.state, office.warehouse.amounts()) == ("awaiting_approval", ORIGINAL)
+        office.answer(waiting.saga_id)
+        saga_id = office.person().reapply(saga_id).saga_id
+        assert office.warehouse.amounts() == RAISED
+
+
+def test_an_approved_reload_that_turns_out_to_delete_asks_again(office):
+    office.rule("L2", needs_person=["deletes"])
+    reload = "DELETE FROM raw.orders; INSERT INTO raw.orders SELECT * FROM landing.orders"
+    office.answer(office.run(reload).saga_id)
+    office.warehouse.run("DELETE FROM landing.orders")
+    again = office.run(reload)
+    assert (again.state, office.warehouse.amounts()) == ("awaiting_approval", ORIGINAL)
+    office.answer(again.saga_id)
+    assert (office.run(reload).state, office.warehouse.amounts()) == ("committed", {})
+
+
+def test_a_request_says_that_earlier_batches_are_in_place(office, pager):
+    office.rule("L4", needs_person=["deletes"])
+    office.warehouse.run("DELETE FROM landing.orders WHERE id > 6")
+    office.warehouse.run("INSERT INTO raw.orders SELECT i, '2024-03-02', 'x', 1 FROM generate_series(20, 30) g(i)")
+    before = office.warehouse.amounts()
+    change = Backfill(Slice("raw.orders", "id >= 4"), "SELECT * FROM landing.orders", "replace", allow_empty=True)
+    waiting = office.run(change, batch=Batch("id", 2))
+    assert (office.warehouse.amounts() != before, "Already in place" in pager.pages[0].text) == (True, True)
+    office.answer(waiting.saga_id, "reject")
+    assert office.warehouse.amounts() == before
+
+
+@pytest.mark.parametrize("answered", [True, False])
+def test_the_same_command_takes_up_its_saga_after_the_level_is_raised(office, answered):
+    office.rule("L2")
+    saga_id = office.run().saga_id
+    if answered:
+        office.answer(saga_id)
+    office.rule("L3")
+    result = office.run()
+    assert (result.saga_id, result.state, office.warehouse.amounts()) == (saga_id, "committed", RAISED)

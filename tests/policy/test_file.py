@@ -39,6 +39,7 @@ def test_a_file_as_people_save_it_gives_the_same_rules(office, saved):
     [
         ("", "no .domains.NAME. table"),
         ("[domains.a", "Expected"),
+        pytest.param("a = " + "9" * 5000, "limit", id="a huge number"),
         ('[domains.a]\nowner = "d"', "has no level"),
         ('[domains.a]\nlevel = "L2"', "has no owner"),
         (policy_text("L5"), "level cannot be 'L5'"),

@@ -13,6 +13,7 @@ from airflow_rollback_provider.core.changes import SqlChange, Step, Target
 from airflow_rollback_provider.core.outside import OutsideStep, Protected
 from airflow_rollback_provider.core.saga import SagaSpec
 from airflow_rollback_provider.ledger import Ledger
+from tests.airflow_front.runs import run_dag
 from tests.airflow_front.warehouse import ORIGINAL, both_engines
 from tests.policy.office import RAISE
 from tests.scheduler.waiting import eventually
@@ -120,3 +121,26 @@ def test_on_the_command_line_a_halt_leaves_other_domains_and_undos_alone(office,
 
     office.path.write_text("[")
     assert (cli("halt").status, cli("unhalt", "--domain", "shop").code, cli("unhalt").status) == (0, "RB504", 0)
+
+
+def test_the_halt_of_a_saga_covers_its_reapply(office):
+    saga_id = office.run().saga_id
+    office.person().halt(saga_id=saga_id)
+    assert office.person().undo(saga_id).undone
+    assert (office.person().reapply(saga_id).state, office.warehouse.amounts()) == ("refused", ORIGINAL)
+
+
+def test_the_halt_of_a_saga_covers_the_one_that_clearing_its_task_begins(office, dags, monkeypatch):
+    def halt_the_first(*_):
+        client = RollbackClient()
+        if len(sagas := list(client.sagas())) == 1:
+            client.halt(saga_id=sagas[0].id)
+
+    monkeypatch.setattr("builtins.halt_the_first", halt_the_first, raising=False)
+    run = run_dag(dags.write('with SagaTaskGroup("s", owner="dana"): add("a", 1, pre_execute=halt_the_first)'))
+    halted = run.saga.id
+    run.clear("s.a")
+    assert ([saga.state for saga in run.sagas], office.warehouse.amounts()) == (["refused"] * 2, ORIGINAL)
+    office.person().unhalt(saga_id=halted)
+    run.clear("s.a")
+    assert run.saga.state == "committed"

@@ -149,3 +149,22 @@ def test_what_fails_or_is_skipped_before_it_does_not_start_it(warehouse, dags, m
 def test_a_remediation_that_makes_no_sense_is_refused_when_it_is_parsed(dags, playbooks, options, said):
     with pytest.raises(AssertionError, match=said):
         mend(dags, *playbooks, options=options)
+
+
+def test_clearing_a_failed_attempt_does_not_run_it_once_another_has_passed(warehouse, dags):
+    run = mend(dags, ELSEWHERE, RIGHT)
+    run.clear("mend.elsewhere.set")
+    assert (run.state, warehouse.amounts()) == ("success", ORIGINAL | {1: 99})
+
+
+def test_checks_that_pass_on_what_a_failed_attempt_left_do_not_pass_the_remediation(warehouse, dags, mailbox):
+    vague = "Playbook('vague', lambda saga: [saga.step(undo=print, task_id='poke')(fix)(), broken()])"
+    run = mend(dags, vague, RIGHT, before="def fix(): write('UPDATE raw.orders SET amount = 99')")
+    assert (states(run), run.tasks["publish"]) == ({"mend": "held", "vague": "compensated"}, "upstream_failed")
+    assert "vague is not confirmed undone" in mailbox.mails[0].text
+
+
+def test_at_l0_the_message_says_where_each_plan_is(office, dags, mailbox):
+    office.rule("L0")
+    run = mend(dags, RIGHT)
+    assert f"airflow-rollback show {run.saga.id}" in mailbox.mails[0].text

@@ -11,9 +11,8 @@ def execute(call: Call) -> Reply:
     left = call.client.unhalt(args.domain, args.saga, args.reason or "")
     lifted = [halt for halt in before if halt not in left]
     for halt in lifted:
-        call.out.say(
-            f"The halt of {halt.scope} is lifted. To go on with a saga that it stopped, clear its failed tasks."
-        )
+        call.out.say(f"The halt of {halt.scope} is lifted. Nothing that it stopped resumes by itself.")
+        call.out.say("In a DAG, clear the failed tasks. For a command, undo its saga and give it again.")
     if not before:
         call.out.say("Nothing is halted.")
     views.listed(call.out, "Still halted", [halt.error.message for halt in left])
