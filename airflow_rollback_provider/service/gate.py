@@ -22,7 +22,7 @@ from airflow_rollback_provider.service.targets import Targets
 
 
 class ApprovalNeeded(RollbackError):
-    """Of `move`, at most its earlier batches are in place. It is no failure: the front asks a person, and tries again."""
+    """At most the earlier batches of `move` are in place. It is no failure: the front asks, and tries again."""
 
     def __init__(self, move: Move, why: str) -> None:
         super().__init__(Code.NEEDS_APPROVAL, f"A person must approve this first: {why}.", "Wait for the answer.")

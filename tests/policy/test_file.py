@@ -39,7 +39,7 @@ def test_a_file_as_people_save_it_gives_the_same_rules(office, saved):
     [
         ("", "no .domains.NAME. table"),
         ("[domains.a", "Expected"),
-        pytest.param("a = " + "9" * 5000, "limit", id="a huge number"),
+        ("a = " + "9" * 5000, "limit"),
         ('[domains.a]\nowner = "d"', "has no level"),
         ('[domains.a]\nlevel = "L2"', "has no owner"),
         (policy_text("L5"), "level cannot be 'L5'"),
@@ -52,7 +52,7 @@ def test_a_file_as_people_save_it_gives_the_same_rules(office, saved):
         (policy_text("L2") + '[people.lee]\nslack_webhook_conn_id = "https://hooks/secret-token"', "never its URL"),
         (policy_text("L2") + "#" * (1 << 20), "longer than the limit"),
     ],
-    ids=range(13),
+    ids=range(14),
 )
 def test_what_is_not_understood_is_an_error(text, said):
     with pytest.raises(RollbackError, match=f"RB601.*{said}") as raised:

@@ -37,7 +37,8 @@ def test_credentials_in_a_command_and_its_environment_are_left_out(warehouse, da
     from airflow.providers.standard.operators.bash import BashOperator
     command = "DB_PASS=hush1 true curl -u bob:hush2 -H 'Authorization: Bearer hush3' --password 'hush4 hush5' --to prod"
     with SagaTaskGroup("s", owner="dana") as saga:
-        saga.irreversible(BashOperator(task_id="send", bash_command=command, env={"P": "hush6"}, append_env=True), "sent")
+        send = BashOperator(task_id="send", bash_command=command, env={"P": "hush6"}, append_env=True)
+        saga.irreversible(send, "it is sent")
     """)
     with answering("approve") as plans:
         run = run_dag(dag)
