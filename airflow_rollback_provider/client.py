@@ -24,9 +24,9 @@ from airflow_rollback_provider.hooks.runs import DatabaseRuns
 from airflow_rollback_provider.ledger import Ledger
 from airflow_rollback_provider.notifications.courier import Courier
 from airflow_rollback_provider.service import reporting
+from airflow_rollback_provider.service.agents import Agents
 from airflow_rollback_provider.service.dispatch import Dispatch, is_news, recorded_routes
 from airflow_rollback_provider.service.escalation_delivery import NO_ROUTE
-from airflow_rollback_provider.service.halting import Halting
 from airflow_rollback_provider.service.notices import is_failing
 from airflow_rollback_provider.service.paging import RECENT_SAGAS
 from airflow_rollback_provider.service.policies import recorded_policies, recorded_policy_text
@@ -43,7 +43,7 @@ from airflow_rollback_provider.settings import (
 )
 
 
-class RollbackClient(Halting):
+class RollbackClient(Agents):
     """Runs and undoes changes. Given a ledger and URLs, it imports Airflow only to send an escalation.
 
     :param ledger: a SQLite file or a Postgres URL. By default `[rollback] ledger_url`, else the connection
@@ -73,7 +73,7 @@ class RollbackClient(Halting):
             ledger = Ledger(os.fspath(ledger), key=os.fsencode(self.settings.ledger_key))
         super().__init__(
             ledger,
-            actor=actor or _os_user(),
+            actor=actor or os_user(),
             tool=tool,
             connections=AirflowConnections(),
             progress=progress,
@@ -203,7 +203,7 @@ def _configured_ledger(settings: Settings) -> tuple[str, str]:
     return str(airflow_home() / "rollback-ledger.db"), "AIRFLOW_HOME"
 
 
-def _os_user() -> str:
+def os_user() -> str:
     """By the process's id, and not by $USER, with which anyone could approve as anyone."""
     try:
         return pwd.getpwuid(os.getuid()).pw_name

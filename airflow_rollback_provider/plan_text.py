@@ -28,7 +28,7 @@ def sections(plan: UndoPlan) -> list[Section]:
     found = [
         Section("Statements", statements(schema.statements)),
         Section("Changes", [*map(change, schema.changes)] or ["none to the schema"]),
-        Section("Derived undo" if schema.given else "Undo", list(_undo(plan, schema)), sql=True),
+        Section("Derived undo" if schema.given else "Undo", list(undo(plan)), sql=True),
         Section("Given undo", _terminated(schema.given), sql=True),
         Section("Locks", list(schema.locks)),
         Section("Data saved", [*map(_saved, plan.written), *_copied(schema)] or ["none"]),
@@ -66,12 +66,13 @@ def change(what: SchemaChange) -> str:
     return f"{what.action} {what.kind} {what.name}" + (f" ({what.detail})" if what.detail else "")
 
 
-def _undo(plan: UndoPlan, schema: SchemaPlan) -> Iterator[str]:
-    yield from _terminated(schema.inverse.prepare)
+def undo(plan: UndoPlan) -> Iterator[str]:
+    """The derived undo, not masked. What it does with saved rows stands between the statements, as comments."""
+    yield from _terminated(plan.schema.inverse.prepare if plan.schema else ())
     for table in plan.written:
         counts = {"remove": table.inserted, "revert": table.updated, "restore": table.deleted}
         yield f"-- {table.label}: " + ", ".join(f"{verb} {_rows(rows)}" for verb, rows in counts.items() if rows)
-    yield from _terminated(schema.inverse.finish)
+    yield from _terminated(plan.schema.inverse.finish if plan.schema else ())
     if plan.empty:
         yield "-- none"
 

@@ -99,6 +99,7 @@ def build(program: str) -> Parser:
         ("prune", "drop saved rows that are past their retention", _prune),
         ("sweep", "settle abandoned sagas, retry and repeat escalations, warn of expiry, and prune", _sweep),
         ("doctor", "check the ledger, connections, privileges and routes", _doctor),
+        ("mcp", "serve a coding agent over MCP, on standard input and output", _mcp),
         ("demo", "watch a backfill fail its check and be undone, in a throwaway Airflow", _demo),
     ):
         command = commands.add_parser(name, help=summary, description=f"{summary[0].upper()}{summary[1:]}.")
@@ -375,7 +376,18 @@ def _doctor(parser: Parser) -> None:
     _lock_timeout(parser)
 
 
+def _mcp(parser: Parser) -> None:
+    add = parser.add_argument
+    add("--db", action="append", default=[], metavar="URL", help="a database that it may change; may be repeated")
+    add("--conn-id", action="append", default=[], metavar="ID", help="the same, as an Airflow connection")
+    add("--actor", metavar="NAME", default="agent", help="the agent's name in the receipts (default: agent)")
+    add("--owner", metavar="NAME", help="who answers for its changes (default: the OS user)")
+    add("--domain", metavar="NAME", default="default", help="whose rules in the policy apply")
+    _lock_timeout(parser)
+
+
 def _demo(parser: Parser) -> None:
-    parser.add_argument(
-        "--keep", metavar="DIR", help="build the Airflow home in this new or empty folder, and leave it"
-    )
+    add = parser.add_argument
+    add("--keep", metavar="DIR", help="build the Airflow home in this new or empty folder, and leave it")
+    add("--serve", action="store_true", help="leave the undo to you, in the inbox of an Airflow that runs until Ctrl-C")
+    add("--port", type=values.positive, metavar="N", help="where --serve listens on 127.0.0.1 (default: a free port)")

@@ -38,6 +38,21 @@ class Outlet:
     def flush(self) -> None:
         """Every write is flushed already."""
 
+    @contextmanager
+    def lent(self) -> Iterator[None]:
+        """Be descriptor 1 and `sys.stdout` again, for a library that then reserves them in its own way."""
+        descriptor = _descriptor(self._stream)
+        with ExitStack() as stack:
+            if descriptor is not None and descriptor != 1:
+                diverted = os.dup(1)
+                stack.callback(os.close, diverted)
+                stack.callback(os.dup2, diverted, 1)
+                os.dup2(descriptor, 1)
+            # Unbuffered, or what is printed while the library has diverted it would come out afterwards.
+            stream = io.TextIOWrapper(io.FileIO(1, "w", closefd=False), "utf-8", write_through=True)
+            stack.enter_context(redirect_stdout(stream))
+            yield
+
 
 @contextmanager
 def reserved_stdout() -> Iterator[Outlet]:

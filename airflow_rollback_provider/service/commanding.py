@@ -27,14 +27,13 @@ _INTERRUPTED = Problem(Code.TASK_FAILED.value, "The run was interrupted.", "Run 
 class Commanding(Approving):
     def run_steps(self, spec: SagaSpec, steps: Sequence[Step], checks: Sequence[Check] = ()) -> Result:
         """Run steps in order as one saga, and settle it."""
+        return self._command(spec, steps, lambda saga: self._run_all(saga, steps, checks))
 
-        def work(saga: Saga) -> Result:
-            for step in steps:
-                self.run_step(saga.id, step)
-            self.commit(saga.id, checks)
-            return self.settle(saga.id)
-
-        return self._command(spec, steps, work)
+    def _run_all(self, saga: Saga, steps: Sequence[Step], checks: Sequence[Check] = ()) -> Result:
+        for step in steps:
+            self.run_step(saga.id, step)
+        self.commit(saga.id, checks)
+        return self.settle(saga.id)
 
     def _command(self, spec: SagaSpec, moves: Sequence[Move], work: Callable[[Saga], Result]) -> Result:
         """A sweep may settle the saga as soon as this process is gone, unless it waits for an approver."""
@@ -43,6 +42,9 @@ class Commanding(Approving):
         if proposed and not proposed.active:
             return self.settle(proposed.id)
         saga_id = proposed.id if proposed else self.begin(spec).id if spec.key else new_id()
+        return self._attend(spec, saga_id, moves, work)
+
+    def _attend(self, spec: SagaSpec, saga_id: str, moves: Sequence[Move], work: Callable[[Saga], Result]) -> Result:
         with self.presence.attending(saga_id):
             saga = self.journal.begin(spec, saga_id)
             try:
@@ -73,7 +75,10 @@ class Commanding(Approving):
 
     def _foresee(self, spec: SagaSpec, step: Step) -> Result:
         """A dry run. It keeps nothing, so it runs at every level, and the policy decides only how it would end."""
-        tried, now = try_step(self._runner, step, spec), datetime.now(UTC)
+        return self._judged(spec, step, try_step(self._runner, step, spec))
+
+    def _judged(self, spec: SagaSpec, step: Step, tried: Result) -> Result:
+        now = datetime.now(UTC)
         saga = Saga("", spec, now, now)
         try:
             vet = self.gate.vetting(saga, self.gate.admit(saga, [step]), step)

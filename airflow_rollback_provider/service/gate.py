@@ -90,6 +90,14 @@ class Gate:
             )
         return standing
 
+    def require_trial(self, spec: SagaSpec) -> Standing:
+        """Raise if an agent may not even rehearse: a rehearsal runs its SQL, and takes its locks."""
+        now = datetime.now(UTC)
+        standing = self.require_going(Saga("", spec, now, now))
+        if standing.level is Level.L0:
+            raise not_run(standing, "")
+        return standing
+
     def admit(self, saga: Saga, moves: Sequence[Move]) -> Standing:
         """Return only if all of them may run now."""
         standing = self.require_going(saga)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
 from dataclasses import replace
 from typing import Any
@@ -16,6 +16,9 @@ from airflow_rollback_provider.core.dag_runs import RunControl
 from airflow_rollback_provider.core.errors import Code, RollbackError
 from airflow_rollback_provider.core.ports import Connections, Functions, Progress, Source
 from airflow_rollback_provider.core.saga import StepState, TargetRef
+
+_READ_ANY_FILE = ("delta", "iceberg")
+"""Their SQL runs on a local DuckDB that must itself read files."""
 
 
 class Targets:
@@ -35,6 +38,27 @@ class Targets:
         self._urls: dict[str, str] = {}
         self._supplied: dict[str, Source] = {}
         self._interruptible: WeakSet[Any] = WeakSet()
+        self._only: dict[tuple[str, str], Source] | None = None
+
+    def confine(self, targets: Sequence[Target]) -> None:
+        """From now on open only these, with these credentials, and keep DuckDB's SQL from every other file."""
+        sources = [self._admitted(self.resolve(target)) for target in targets]
+        if loose := next((source for source in sources if source.engine in _READ_ANY_FILE), None):
+            raise RollbackError(
+                Code.UNKNOWN_ENGINE,
+                f"SQL on {loose.location} could not be kept from reading other files, so an agent is not given it.",
+                "Leave out Delta and Iceberg tables.",
+            )
+        self._only = {(source.engine, source.location): source for source in sources}
+
+    @contextmanager
+    def confined(self, targets: Sequence[Target]) -> Iterator[None]:
+        before = self._only
+        self.confine(targets)
+        try:
+            yield
+        finally:
+            self._only = before
 
     def resolve(self, target: Target) -> Source:
         if target.url is not None:
@@ -47,8 +71,11 @@ class Targets:
         limits = limits or Limits()
         if limits.lock_timeout is None:
             limits = replace(limits, lock_timeout=self._lock_timeout)
+        source, kind = self._admitted(source), backend_for(source.engine)
         watched = replace(source, connect=lambda: self._watch(source.connect()))
-        return closing(backend_for(source.engine)(watched, limits, self.progress))
+        if self._only is not None and source.engine == "duckdb":
+            return closing(_sealed(kind)(_without_files(watched), limits, self.progress))
+        return closing(kind(watched, limits, self.progress))
 
     def interrupt(self) -> None:
         """From another thread, stop what drivers are running that may not hear Ctrl-C themselves, as DuckDB's."""
@@ -100,6 +127,8 @@ class Targets:
         reference = step.target
         assert reference is not None
         source = self._by_id.get(reference.id) or self._supplied.get(reference.id.partition("@")[0])
+        if source is None and self._only is not None:
+            source = self._admitted(reference)
         if source is None:
             known = reference.conn_id is not None and self._connections is not None
             target = Target(conn_id=reference.conn_id, hook_params=reference.hook_params)
@@ -111,6 +140,8 @@ class Targets:
 
     def reach(self, reference: TargetRef) -> Source:
         """For an effect that keeps no id in a database, and must itself see that it is in the right place."""
+        if self._only is not None:
+            return self._admitted(reference)
         for source in (*self._supplied.values(), *self._by_id.values()):
             if source.engine == reference.engine:
                 return source
@@ -128,6 +159,17 @@ class Targets:
             return Target(conn_id=reference.conn_id, hook_params=reference.hook_params)
         return Target(url=reference.location)
 
+    def _admitted(self, place: Source | TargetRef) -> Source:
+        if self._only is None and isinstance(place, Source):
+            return place
+        if source := (self._only or {}).get((place.engine, place.location)):
+            return source
+        raise RollbackError(
+            Code.NO_CONNECTION,
+            f"{place.location} is not among the databases that this process was given.",
+            "Leave it to the owner.",
+        )
+
     def _watch(self, connection: Any) -> Any:
         if hasattr(connection, "interrupt"):
             self._interruptible.add(connection)
@@ -136,6 +178,22 @@ class Targets:
     def _recorded(self, reference: TargetRef) -> Source:
         is_url = "://" in reference.location
         return _from_url(reference.location if is_url else f"{reference.engine}:///{reference.location}")
+
+
+def _without_files(source: Source) -> Source:
+    """While the file is open, DuckDB lets no statement switch that back."""
+
+    def connect() -> Any:
+        connection = source.connect()
+        connection.execute("SET enable_external_access = false")
+        return connection
+
+    return replace(source, connect=connect)
+
+
+def _sealed(kind: type[Backend]) -> type[Backend]:
+    """A migration of several parts is rehearsed on a copy of the file, which the back end opens by its URL."""
+    return type(kind.__name__, (kind,), {"source": staticmethod(lambda url: _without_files(kind.source(url)))})
 
 
 def _from_url(url: str) -> Source:

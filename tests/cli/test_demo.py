@@ -62,7 +62,7 @@ def test_the_check_of_the_ledger_sees_no_undo_and_a_broken_chain(cli, db):
 
 
 def test_a_claim_that_does_not_hold_fails_the_demo(cli, monkeypatch):
-    monkeypatch.setattr(Story, "tell", lambda story, _: story._claim("Their rows are there.", False))
+    monkeypatch.setattr(Story, "tell", lambda story, _, undo: story._claim("Their rows are there.", False))
     ran = cli.bare("demo", "--keep", "home")
     assert (ran.status, ran.code, "WRONG  Their rows" in ran.out) == (1, "RB402", True)
 

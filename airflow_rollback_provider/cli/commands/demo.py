@@ -7,6 +7,7 @@ import shlex
 from airflow_rollback_provider.cli import statuses
 from airflow_rollback_provider.cli.call import Call, Reply
 from airflow_rollback_provider.cli.demo.home import Home
+from airflow_rollback_provider.cli.demo.serving import USER, Server, free_port
 from airflow_rollback_provider.cli.demo.story import Story
 from airflow_rollback_provider.cli.demo.warehouse import find_flights
 from airflow_rollback_provider.cli.page import Page
@@ -18,14 +19,22 @@ WIDEST = 100
 def execute(call: Call) -> Reply:
     if call.args.ledger:
         call.note("The demo has a ledger of its own, so --ledger is not used.")
+    if call.args.port and not call.args.serve:
+        raise call.misuse("--port needs --serve.")
+    if call.args.serve and call.args.json:
+        raise call.misuse("--serve runs until Ctrl-C, so it takes no --json.")
     flights = find_flights()
+    port = free_port(call.args.port) if call.args.serve else None
     home = Home.create(call.args.keep)
     width = min(call.out.console.width, WIDEST) if call.out.outlet.isatty() else WIDEST
     page = Page(call.out.outlet, width)
     story = Story(page, call.meter, home)
     stays = bool(call.args.keep)
     try:
-        story.tell(flights)
+        server = Server(home, port) if port else None
+        story.tell(flights, undo=server is None)
+        if server and not story.broken:
+            _serve(call, page, server, story.facts["saga_id"])
         stays = stays or bool(story.broken)
     except RollbackError:
         stays = True
@@ -45,3 +54,16 @@ def execute(call: Call) -> Reply:
     else:
         page.say(("The Airflow home is removed. To keep it and look around, add --keep DIR.", "dim"))
     return Reply(statuses.OK, {"ok": True})
+
+
+def _serve(call: Call, page: Page, server: Server, saga_id: str) -> None:
+    with server.running():
+        with call.meter.working("Starting Airflow"):
+            server.wait_until_ready()
+        page.say(f"Saga {saga_id} waits in the inbox. Sign in, preview its undo, and roll it back.")
+        page.gap()
+        for name, value in (("Inbox", server.url), ("User", USER), ("Password", server.password)):
+            page.line(f"  {name:<10}{value}")
+        page.gap()
+        page.say(("Ctrl-C stops Airflow.", "dim"))
+        server.wait_for_ctrl_c()

@@ -78,7 +78,7 @@ class Home:
 
     def migrate(self) -> None:
         if self._python("airflow", "db", "migrate").returncode:
-            raise self._failure("Airflow could not make its database.")
+            raise self.failure("Airflow could not make its database.")
 
     def run_dag(self, day: date) -> DagRun:
         self._python("airflow", "dags", "test", DAG_ID, day.isoformat())
@@ -86,7 +86,7 @@ class Home:
             runs = "SELECT run_id, state FROM dag_run WHERE dag_id = ? AND date(logical_date) = ?"
             run = metadata.execute(runs, (DAG_ID, day.isoformat())).fetchone()
             if run is None:
-                raise self._failure(f"Airflow did not run {DAG_ID}.")
+                raise self.failure(f"Airflow did not run {DAG_ID}.")
             tasks = "SELECT task_id, state FROM task_instance WHERE dag_id = ? AND run_id = ? ORDER BY end_date"
             return DagRun(run[1], dict(metadata.execute(tasks, (DAG_ID, run[0]))))
 
@@ -95,6 +95,28 @@ class Home:
         done = self._python("airflow_rollback_provider.cli", *arguments, capture=True)
         return done.returncode, done.stdout
 
+    def configure(self, **variables: str) -> None:
+        self._variables |= variables
+        exports = "".join(f"export {name}={shlex.quote(value)}\n" for name, value in self._variables.items())
+        self.settings.write_text(exports, encoding="utf-8")
+
+    def start(self, command: Sequence[str], variables: dict[str, str]) -> subprocess.Popen[bytes]:
+        """One of Airflow's services. The terminal's Ctrl-C does not reach it."""
+        with self.log.open("ab") as log:
+            return subprocess.Popen(
+                [sys.executable, "-m", "airflow", *command],
+                cwd=self.path,
+                env=self._environment() | variables,
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+                start_new_session=True,
+            )
+
+    def has_dag(self, dag_id: str) -> bool:
+        with closing(sqlite3.connect(self.path / "airflow.db", timeout=60)) as metadata:
+            return bool(metadata.execute("SELECT 1 FROM serialized_dag WHERE dag_id = ?", (dag_id,)).fetchall())
+
     def delivered(self) -> list[str]:
         """What the DAG's notifier has received."""
         return [message.read_text(encoding="utf-8") for message in sorted(self.inbox.glob("*.txt"))]
@@ -102,18 +124,20 @@ class Home:
     def _furnish(self) -> None:
         shutil.copytree(Path(__file__).with_name("dags"), self.path / "dags", ignore=shutil.ignore_patterns("__*"))
         self.inbox.mkdir()
-        exports = "".join(f"export {name}={shlex.quote(value)}\n" for name, value in self._variables.items())
-        self.settings.write_text(exports, encoding="utf-8")
+        self.configure()
+
+    def _environment(self) -> dict[str, str]:
+        inherited = {name: value for name, value in os.environ.items() if not name.startswith(_THEIRS)}
+        return {**inherited, **self._variables, "FORCE_COLOR": "", "TTY_COMPATIBLE": "0"}
 
     def _python(self, *arguments: str, capture: bool = False) -> subprocess.CompletedProcess[str]:
-        inherited = {name: value for name, value in os.environ.items() if not name.startswith(_THEIRS)}
         with self.log.open("a", encoding="utf-8") as log:
             print(f"$ python -m {shlex.join(arguments)}", file=log, flush=True)
             try:
                 return subprocess.run(
                     [sys.executable, "-m", *arguments],
                     cwd=self.path,
-                    env={**inherited, **self._variables, "FORCE_COLOR": "", "TTY_COMPATIBLE": "0"},
+                    env=self._environment(),
                     stdin=subprocess.DEVNULL,
                     stdout=subprocess.PIPE if capture else log,
                     stderr=log,
@@ -121,7 +145,7 @@ class Home:
                     timeout=PATIENCE,
                 )
             except subprocess.TimeoutExpired:
-                raise self._failure(f"A command was still running after {PATIENCE} seconds.") from None
+                raise self.failure(f"A command was still running after {PATIENCE} seconds.") from None
 
-    def _failure(self, message: str) -> RollbackError:
+    def failure(self, message: str) -> RollbackError:
         return RollbackError(Code.TASK_FAILED, message, f"Read the end of {self.log}")

@@ -52,16 +52,21 @@ class Story:
     def broken(self) -> list[Claim]:
         return [claim for claim in self.claims if not claim.holds]
 
-    def tell(self, flights: Path) -> None:
-        """Stops after the first act in which a claim does not hold."""
+    def tell(self, flights: Path, *, undo: bool = True) -> None:
+        """Stops after the first act in which a claim does not hold. Without `undo`, the bad backfill stays held."""
         with closing(self._ledger):
             self._set_the_stage(flights)
             self._a_good_backfill()
             if self.broken:
                 return
             saga, command = self._a_bad_backfill()
-            if not self.broken:
-                self._the_undo(saga, command, self._another_writer())
+            if self.broken:
+                return
+            correction = self._another_writer()
+            if undo:
+                self._the_undo(saga, command, correction)
+            else:
+                self._act("4. You are the owner")
 
     def _set_the_stage(self, flights: Path) -> None:
         self._page.say(("A backfill goes wrong, and is undone without touching anyone else's rows", "bold"))

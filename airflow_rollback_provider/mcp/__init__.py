@@ -1,0 +1,1 @@
+"""The service for coding agents, over the Model Context Protocol."""
