@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, ClassVar
 
 from airflow_rollback_provider.core.changes import Change, Limits, Listener, Slice
@@ -15,7 +15,7 @@ from airflow_rollback_provider.core.errors import Code, Problem, RollbackError
 from airflow_rollback_provider.core.lakes import Needs, Vacuumed
 from airflow_rollback_provider.core.migrations import MigrationPart
 from airflow_rollback_provider.core.outside import Protected, Window
-from airflow_rollback_provider.core.plans import SampleRow, TablePlan, UndoOutcome, UndoPlan
+from airflow_rollback_provider.core.plans import Rulings, SampleRow, TablePlan, UndoOutcome, UndoPlan
 from airflow_rollback_provider.core.ports import Progress, Source
 
 if TYPE_CHECKING:
@@ -93,6 +93,8 @@ class UndoRequest:
     :param migrated: the labels of our tables on which one of those sagas has a migration.
     :param volatile: more columns that a person says triggers rewrite.
     :param repeats: for a reapply, the marker of the step that it brings back.
+    :param vouched: those of `rulings.restore` whose seals were checked before our own undos wrote their table.
+    :param kept: tables of this saga's later steps in which a person kept conflicts.
     """
 
     plan: UndoPlan
@@ -105,6 +107,18 @@ class UndoRequest:
     volatile: tuple[str, ...] = ()
     repeats: str | None = None
     migrated: tuple[str, ...] = ()
+    rulings: Rulings = field(default_factory=Rulings)
+    vouched: frozenset[str] = frozenset()
+    kept: tuple[TablePlan, ...] = ()
+
+    def after(self, rehearsed: Iterable[tuple[UndoRequest, UndoOutcome]]) -> UndoRequest:
+        """As it would be asked once the undos of a dry run had been carried out."""
+        done = {one.saved: outcome for other, outcome in rehearsed if outcome.complete for one in other.plan.written}
+        return replace(
+            self,
+            unresolved=tuple(one for one in self.unresolved if one.saved not in done),
+            kept=(*self.kept, *(one for one in self.unresolved if one.saved in done and done[one.saved].left)),
+        )
 
     def is_hidden(self, table: TablePlan, mapped: Collection[int]) -> bool:
         """Whether a later saga has dropped a column that we wrote, so that its undo would bring our values back.

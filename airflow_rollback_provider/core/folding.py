@@ -9,13 +9,13 @@ from dataclasses import replace
 from typing import Any, TypeVar
 
 from airflow_rollback_provider.core.errors import Code
-from airflow_rollback_provider.core.plans import TableOutcome, TablePlan, UndoOutcome, UndoPlan
+from airflow_rollback_provider.core.plans import TableOutcome, TablePlan, UndoOutcome, UndoPlan, left_behind
 from airflow_rollback_provider.core.saga import Saga, StepState
 
 T = TypeVar("T", TablePlan, TableOutcome)
 
 _WRITES = ("inserted", "updated", "deleted")
-_UNDOS = ("removed", "reverted", "restored", "already", "merged", "overwritten")
+_UNDOS = ("removed", "reverted", "restored", "already", "merged", "overwritten", "left")
 
 
 def folded(saga: Saga) -> Saga:
@@ -47,12 +47,16 @@ def sum_outcomes(outcomes: Sequence[UndoOutcome]) -> UndoOutcome:
         return TableOutcome(parts[0].label, conflicts=dict(sorted(conflicts.items())), **_totals(parts, _UNDOS))
 
     problems = [outcome.problem for outcome in outcomes if outcome.problem]
+    applied = [outcome for outcome in outcomes if outcome.applied]
+    others = (text for outcome in applied for text in outcome.remains if text not in left_behind(outcome.tables))
+    left = left_behind(map(table, _by_label(one for outcome in applied for one in outcome.tables)))
     return UndoOutcome(
         applied=any(outcome.applied for outcome in outcomes) and not problems,
         tables=tuple(map(table, _by_label(one for outcome in outcomes for one in outcome.tables))),
         problem=min(problems, key=lambda problem: problem.code == Code.CONFLICT, default=None),
         notes=tuple(dict.fromkeys(note for outcome in outcomes for note in outcome.notes)),
         by_hand=any(outcome.by_hand for outcome in outcomes),
+        remains=(*dict.fromkeys(others), *left),
     )
 
 
@@ -69,6 +73,9 @@ def _step(name: str, parts: list[StepState]) -> StepState:
         return whole
     whole.plan, whole.order = sum_plans([part.plan for part in applied if part.plan]), applied[-1].order
     whole.finished = last.finished
+    if undos := [part.undos[-1][1] for part in applied if part.undos]:
+        further = (text for part in applied if part.undos for text in part.lasting[len(part.undos[-1][1].remains) :])
+        whole.lasting = (*sum_outcomes(undos).remains, *further)
     statuses = {part.undo_status for part in applied}
     whole.undo_status = next((status for status in ("failed", "ran", "skipped") if status in statuses), None)
     whole.last_undo, whole.undos = _last_undo(name, applied), []

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import hashlib
+import re
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Any
 
-from airflow_rollback_provider.core.errors import Code, Problem
+from airflow_rollback_provider.core.errors import Code, Problem, RollbackError
 from airflow_rollback_provider.core.lakes import LakePoint
 from airflow_rollback_provider.core.migrations import SchemaPlan
 from airflow_rollback_provider.core.names import display, quote, split_name
@@ -14,6 +17,12 @@ from airflow_rollback_provider.core.tables import Column
 
 PLAN_VERSION = 1
 CONFLICT_MODES = ("stop", "skip", "overwrite")
+UNDO_MODES = (*CONFLICT_MODES, "keep")
+MOST_RULINGS = 1000
+STRETCH = 1 << 40
+"""How many row numbers each batch has in the saved rows that it shares."""
+
+_ROW_ID = re.compile(r"[0-9a-f]{16}-(0|[1-9][0-9]{0,17})-[0-9a-f]{8}")
 
 
 @dataclass(frozen=True)
@@ -69,6 +78,11 @@ class TablePlan:
     @property
     def rows(self) -> int:
         return self.inserted + self.updated + self.deleted
+
+    @property
+    def token(self) -> str:
+        """How the ids of its saved rows begin. Only the batches of one step share it."""
+        return hashlib.sha256(ascii([self.saved, self.label]).encode()).hexdigest()[:16]
 
 
 def whole_table(name: str) -> TablePlan:
@@ -257,6 +271,8 @@ class SampleRow:
     """One changed row as text, read from the target for a person to look at. Never stored or sent.
 
     `before` and `after` hold only the key and the changed cells of an updated row; `None` means no such row.
+
+    :param id: names the row in `Rulings`, as `table-row-seal`. The seal changes when the row does.
     """
 
     change: str
@@ -264,6 +280,64 @@ class SampleRow:
     after: dict[str, str | None] | None
     now: dict[str, str | None] | None
     verdict: str
+    id: str = ""
+
+
+@dataclass(frozen=True)
+class Rulings:
+    """What a person decided about single conflicts, by `SampleRow.id`.
+
+    :param keep: the rows that stay as the other writer left them.
+    :param restore: the rows that are overwritten.
+    """
+
+    keep: tuple[str, ...] = ()
+    restore: tuple[str, ...] = ()
+
+    def __post_init__(self) -> None:
+        for name in ("keep", "restore"):
+            ids = getattr(self, name)
+            if not isinstance(ids, tuple | list) or not all(isinstance(i, str) and _ROW_ID.fullmatch(i) for i in ids):
+                raise RollbackError(
+                    Code.BAD_ARGUMENT,
+                    f"The rows to {name} are not a list of row ids.",
+                    "Give the ids that a sample of the saga's rows has.",
+                )
+            object.__setattr__(self, name, tuple(dict.fromkeys(ids)))
+        if len(self.keep) + len(self.restore) > MOST_RULINGS:
+            raise RollbackError(
+                Code.BAD_ARGUMENT,
+                f"One undo takes rulings on at most {MOST_RULINGS:,} rows.",
+                "Keep or overwrite all the conflicts at once, or settle some of them by hand first.",
+            )
+        if both := set(map(_unsealed, self.keep)).intersection(map(_unsealed, self.restore)):
+            raise RollbackError(
+                Code.BAD_ARGUMENT, f"The row {min(both)} is both to be kept and to be restored.", "Choose one."
+            )
+
+    def __bool__(self) -> bool:
+        return bool(self.keep or self.restore)
+
+    def of(self, plan: UndoPlan | None) -> Rulings:
+        """Those on the plan's rows."""
+
+        def own(ids: tuple[str, ...]) -> tuple[str, ...]:
+            parts = ((one, one.split("-")) for one in ids)
+            return tuple(
+                one for one, (token, number, _) in parts if {(token, 0), (token, int(number) // STRETCH)} & places
+            )
+
+        places = {(table.token, table.share) for table in plan.written} if plan else set()
+        return Rulings(own(self.keep), own(self.restore))
+
+    @property
+    def receipt(self) -> dict[str, list[str]]:
+        """Without the seals, against which a guess at a row's values could be tested."""
+        return {"keep": [*map(_unsealed, self.keep)], "restore": [*map(_unsealed, self.restore)]}
+
+
+def _unsealed(row_id: str) -> str:
+    return row_id.rpartition("-")[0]
 
 
 @dataclass(frozen=True)
@@ -277,6 +351,7 @@ class TableOutcome:
     :param merged: reverted rows in which other writers' edits were kept; those edits may rest on our values.
     :param overwritten: conflicts that a person chose to overwrite.
     :param conflicts: rows by `Reason`.
+    :param left: conflicts that a person chose to keep. They are settled, and not among `conflicts`.
     """
 
     label: str
@@ -287,6 +362,17 @@ class TableOutcome:
     merged: int = 0
     overwritten: int = 0
     conflicts: dict[str, int] = field(default_factory=dict)
+    left: int = 0
+
+
+def left_behind(tables: Iterable[TableOutcome]) -> tuple[str, ...]:
+    """The lines of `UndoOutcome.remains` for the conflicts that were kept."""
+    return tuple(
+        f"{table.left:,} {'row' if table.left == 1 else 'rows'} of {table.label} in conflict "
+        f"{'is' if table.left == 1 else 'are'} not undone, because a person chose to keep what is there"
+        for table in tables
+        if table.left
+    )
 
 
 @dataclass(frozen=True)
@@ -318,8 +404,17 @@ class UndoOutcome:
         return sum(sum(table.conflicts.values()) for table in self.tables)
 
     @property
+    def left(self) -> int:
+        return sum(table.left for table in self.tables)
+
+    @property
     def complete(self) -> bool:
         return self.applied and not self.conflicts
+
+    @property
+    def spares_rows(self) -> bool:
+        """Some saved rows are not undone, so the others have to be marked."""
+        return bool(self.left) or not self.complete
 
     def lets_earlier_go(self, on_conflict: str) -> bool:
         """Whether the steps before this one are undone too."""

@@ -9,7 +9,7 @@ from itertools import groupby
 from airflow_rollback_provider.backends.rows.undo import conflict_problem
 from airflow_rollback_provider.core.errors import Code, RollbackError
 from airflow_rollback_provider.core.folding import folded, sum_outcomes, sum_plans
-from airflow_rollback_provider.core.plans import TableOutcome, TablePlan, UndoOutcome
+from airflow_rollback_provider.core.plans import TableOutcome, TablePlan, UndoOutcome, left_behind
 from airflow_rollback_provider.core.saga import Saga, State, StepState
 from airflow_rollback_provider.effects.dag_run import run_of
 from airflow_rollback_provider.service import run_judging
@@ -67,10 +67,12 @@ class Foresight:
         total = sum_outcomes(outcomes)
         writes = any(table.removed or table.reverted or table.restored for table in total.tables)
         if total.conflicts and not (options.on_conflict == "skip" and writes):
-            return replace(total, applied=False, problem=conflict_problem(total, options.on_conflict))
+            problem = conflict_problem(total, "rulings" if options.rulings else options.on_conflict)
+            return replace(total, applied=False, problem=problem, remains=())
         others = [table for table in whole.written if whole.batch and table.label != whole.batch.table]
         notes = [f"{table.label} is compared only as each batch is undone." for table in others]
-        return UndoOutcome(True, (*total.tables, *map(_as_planned, others)), notes=(*total.notes, *notes))
+        tables = (*total.tables, *map(_as_planned, others))
+        return UndoOutcome(True, tables, notes=(*total.notes, *notes), remains=left_behind(total.tables))
 
     def _work(self, sagas: Sequence[Saga], queues: _Queues, seen: set[str]) -> Iterator[tuple[Saga, StepState]]:
         """In the place of a step that started a DAG run come the steps of that run's sagas."""

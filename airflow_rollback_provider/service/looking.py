@@ -133,7 +133,8 @@ class Looking(Lifecycle):
     def _sample(self, saga: Saga, parts: list[StepState], limit: int, merged_only: bool) -> dict[str, list[SampleRow]]:
         """Of one step. Its batches are read, last first, until no row can be found that would go before those found."""
         found: dict[str, list[SampleRow]] = {}
-        for step, request in zip(parts, batch_requests(self.journal, saga, parts, UndoOptions()), strict=True):
+        options = UndoOptions("skip")  # which also finds the rows that other conflicts hold back
+        for step, request in zip(parts, batch_requests(self.journal, saga, parts, options), strict=True):
             if found and all(
                 len(rows) >= limit and (merged_only or step.undone or not any(map(_is_quiet, rows)))
                 for rows in found.values()

@@ -28,11 +28,12 @@ def record_applied(journal: Journal, saga: Saga, step: StepState, attempt: str, 
 
 def record_undone(journal: Journal, saga: Saga, step: StepState, outcome: UndoOutcome) -> None:
     assert step.plan is not None
+    confirmed = f"confirmed, {outcome.left} conflicts kept" if outcome.left else "confirmed"
     journal.record(
         saga,
         Action.UNDO_APPLIED,
         {"step": step.name, "outcome": outcome},
-        outcome="confirmed" if outcome.complete else f"{outcome.conflicts} conflicts left",
+        outcome=confirmed if outcome.complete else f"{outcome.conflicts} conflicts left",
         resource=", ".join(step.plan.labels),
         only_if=lambda now: len(now.steps[step.name].undos) == len(step.undos),
     )

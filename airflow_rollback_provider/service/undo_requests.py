@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass, field, replace
 
 from airflow_rollback_provider.backends.base import UndoRequest
 from airflow_rollback_provider.core.errors import Code, Problem, RollbackError
-from airflow_rollback_provider.core.plans import PLAN_VERSION, UndoOutcome
+from airflow_rollback_provider.core.plans import PLAN_VERSION, Rulings, TablePlan, UndoOutcome
 from airflow_rollback_provider.core.saga import Saga, StepState
 from airflow_rollback_provider.service.journal import Journal, new_id
 from airflow_rollback_provider.service.lineage import overlapping
@@ -16,11 +16,15 @@ from airflow_rollback_provider.service.results import StepReport
 
 @dataclass(frozen=True)
 class UndoOptions:
+    """`vouched` is as in `UndoRequest`."""
+
     on_conflict: str = "stop"
     volatile: tuple[str, ...] = ()
     attempts: int = 1
     reason: str = ""
     automatic: bool = False
+    rulings: Rulings = field(default_factory=Rulings)
+    vouched: frozenset[str] = frozenset()
 
 
 def request_for(
@@ -37,23 +41,33 @@ def request_for(
     later = [(other, table) for other, table in overlaps if not other.pruned and other.id not in ignoring]
     # The batches of one step share no row of the table that they cut up.
     apart = (step.plan.batch.step, step.plan.batch.table) if step.plan.batch else None
+
+    def written_since(counts: Callable[[StepState], bool]) -> tuple[TablePlan, ...]:
+        return tuple(
+            table
+            for other in saga.steps.values()
+            if other.order > step.order and counts(other)
+            if other.plan and other.target and step.target and other.target.id == step.target.id
+            for table in other.plan.written
+            if (other.batch_of, table.label) != apart
+        )
+
+    if step.plan.schema:  # a migration is undone whole or not at all
+        mode = "stop" if options.on_conflict == "keep" else options.on_conflict
+        options = replace(options, on_conflict=mode, rulings=Rulings())
     return UndoRequest(
         step.plan,
         saga.undo_key(step),
         new_id(),
         pending=_pending(step),
         on_conflict=options.on_conflict,
-        unresolved=tuple(
-            table
-            for other in saga.steps.values()
-            if other.order > step.order and other.live
-            if other.plan and other.target and other.target.id == step.target.id
-            for table in other.plan.written
-            if (other.batch_of, table.label) != apart
-        ),
+        unresolved=written_since(lambda other: other.live),
         later=tuple(table for _, table in later if table.saved),
         migrated=tuple(table.label for other, table in later if any(s.plan and s.plan.schema for s in other.live)),
         volatile=options.volatile,
+        rulings=options.rulings,
+        vouched=options.vouched,
+        kept=() if step.plan.schema else written_since(lambda other: other.undone and other.undos[-1][1].left > 0),
     )
 
 
@@ -65,7 +79,7 @@ def batch_requests(
     ignoring: Collection[str] = (),
 ) -> list[UndoRequest]:
     """For looking at one step's batches: what came after them is worked out once, and the saga's own is left out."""
-    shared = replace(request_for(journal, saga, newest_first[0], options, ignoring), unresolved=())
+    shared = replace(request_for(journal, saga, newest_first[0], options, ignoring), unresolved=(), kept=())
     return [
         replace(shared, plan=step.plan, key=saga.undo_key(step), pending=_pending(step))
         for step in newest_first

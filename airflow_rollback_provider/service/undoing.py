@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
-from airflow_rollback_provider.core.errors import Code, RollbackError
+from airflow_rollback_provider.core.errors import Code, Problem, RollbackError
 from airflow_rollback_provider.core.events import Action
 from airflow_rollback_provider.core.plans import UndoOutcome
 from airflow_rollback_provider.core.saga import Saga, StepState
@@ -69,6 +69,21 @@ class Undoer:
     def rehearse(self, sagas: Sequence[Saga], options: UndoOptions) -> list[Result]:
         return Foresight(self.journal, self.targets).rehearse(sagas, options)
 
+    def stops_at_conflict(self, sagas: Sequence[Saga], options: UndoOptions) -> tuple[Saga, Problem] | None:
+        """Looks at all the steps before any is undone, and records the first that a conflict would stop."""
+        for saga, result in zip(sagas, self.rehearse(sagas, options), strict=True):
+            if result.error is None:
+                continue
+            if result.error.code != Code.CONFLICT:
+                return None
+            report = next(step for step in reversed(result.steps) if step.undo and step.undo.problem)
+            step = next(step for step in reversed(saga.live) if report.name in {step.name, step.batch_of})
+            if not saga.active:
+                self._intend(saga, step.name, options)
+                self._record_failure(saga, step.name, report.undo, **({"covers": report.name} if step.batch_of else {}))
+            return saga, result.error
+        return None
+
     def undo_step(self, saga: Saga, name: str, options: UndoOptions) -> StepState:
         self._intend(saga, name, options)
         outcome = self._persist(saga.steps[name], options, lambda: self._try(saga.id, name, options))
@@ -94,7 +109,9 @@ class Undoer:
 
     def _intend(self, saga: Saga, name: str, options: UndoOptions) -> None:
         intent = {"step": name, "on_conflict": options.on_conflict, "volatile": options.volatile}
-        self.journal.record(saga, Action.UNDO_INTENDED, {**intent, "reason": self.journal.hide(options.reason)})
+        rulings = {"rulings": own.receipt} if (own := options.rulings.of(saga.steps[name].plan)) else {}
+        arguments = {**intent, **rulings, "reason": self.journal.hide(options.reason)}
+        self.journal.record(saga, Action.UNDO_INTENDED, arguments)
 
     def _record_failure(self, saga: Saga, name: str, outcome: UndoOutcome | None, **more: str) -> None:
         if outcome is not None and outcome.problem is not None:

@@ -18,6 +18,7 @@ ON_BOTH = {
     "test_a_declared_slice_is_a_fence",
     "test_a_keyed_undo_agrees_with_the_model",
     "test_a_step_that_dies_after_its_commit_is_not_run_again",
+    "test_conflicts_are_settled_row_by_row",
     "test_damaged_saved_rows_are_never_restored",
     "test_each_declared_capability_has_its_cases",
     "test_what_others_write_to_the_slice_during_a_change_is_not_ours",

@@ -8,7 +8,7 @@ import pytest
 
 from airflow_rollback_provider.core.changes import Backfill, Slice
 from airflow_rollback_provider.core.errors import Code
-from airflow_rollback_provider.core.plans import Reason
+from airflow_rollback_provider.core.plans import Reason, Rulings
 from airflow_rollback_provider.core.saga import State
 from airflow_rollback_provider.testing.conformance import model
 from airflow_rollback_provider.testing.conformance.base import D1, D2, ROW1, ROW2, ROW3, S0
@@ -149,3 +149,11 @@ def test_the_undo_agrees_with_the_model(scene, db, seed):
     scene.undo(saga_id, "overwrite")
     assert read() == model.undo(steps, now, "overwrite").table
     assert len(db.rows("p")) == len(read())
+
+
+def test_conflicts_are_settled_row_by_row(scene):
+    saga_id = scene.commit(load("replace", (1, D1, 0, "a"), (2, D2, 0, "b")))
+    scene.db.write("UPDATE t SET amt = 7")
+    ((rows,),) = (tables.values() for tables in scene.client.sample(saga_id).values())
+    result = scene.client.undo(saga_id, rulings=Rulings(keep=(rows[0].id,), restore=(rows[1].id,)))
+    assert (result.state, scene.db.rows()) == (State.COMPENSATED, [(1, D1, 7, "a"), ROW2])

@@ -50,7 +50,7 @@ class Judged:
         session, request = self._session, self._request
         if not patch.plan.saved:
             return committing.record(session, request.key, request.attempt)
-        settles = "" if self.outcome.complete else request.plan.written[0].saved or ""
+        settles = (request.plan.written[0].saved or "") if self.outcome.spares_rows else ""
         # A reapply is a change: once it has committed, it must be recorded so that it can be undone.
         work = Work(patch.plan, self.table.made, request.repeats is None, settles, self.restores)
         claim = Marker(request.key, request.attempt, version=int(self.point.before))
@@ -75,7 +75,7 @@ class Judged:
             if error.code is not Code.NO_HISTORY:
                 raise
             return f"{merge} version {now - 1} can no longer be read: a vacuum has removed it. The saved rows suffice"
-        if differs or not self.outcome.complete or patch.plan.rows != request.plan.rows:
+        if differs or self.outcome.spares_rows or patch.plan.rows != request.plan.rows:
             return f"{merge} version {now - 1} is not what the undo must leave"
         self.restores = now - 1
         return (

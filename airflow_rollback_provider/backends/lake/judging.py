@@ -88,7 +88,8 @@ class Court:
             site.progress("Reading the files that hold the step's rows")
             bench.load(mount, holders.among(mount.version.files))
             others = [other for other in (*request.unresolved, *request.later) if other.label == plan.label]
-            for other in others if len(others) <= MOST_LATER else ():
+            kept = [other for other in request.kept if other.label == plan.label]
+            for other in (*kept, *(others if len(others) <= MOST_LATER else ())):
                 site.store.fetch(bench, other, site.markers.winner)
 
     def _tally_all(self) -> None:

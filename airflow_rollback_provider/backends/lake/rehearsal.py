@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import replace
 
 from airflow_rollback_provider.backends.base import UndoRequest
 from airflow_rollback_provider.backends.lake.bench import Bench
@@ -46,7 +45,7 @@ class _Rehearsal:
         self._baselines = {mount.table.label: Baseline(bench, mount) for mount in bench.mounts.values()}
         self._heads: dict[str, Version | None] = {}
         """For each table written so far, the version that it would be back at, if any."""
-        self._settled: set[str | None] = set()
+        self._rehearsed: list[tuple[UndoRequest, UndoOutcome]] = []
 
     def run(
         self, requests: Sequence[UndoRequest], judged: Sequence[UndoRequest], faults: dict[str, UndoOutcome]
@@ -77,8 +76,7 @@ class _Rehearsal:
         return Reshaping(self._site, request, head).judge() if is_told else _untold(request)
 
     def _rows(self, request: UndoRequest) -> UndoOutcome:
-        unresolved = tuple(table for table in request.unresolved if table.saved not in self._settled)
-        undo, outcome = self._court.judge(replace(request, unresolved=unresolved))
+        undo, outcome = self._court.judge(request.after(self._rehearsed))
         if not outcome.applied:
             return outcome
         try:
@@ -86,7 +84,7 @@ class _Rehearsal:
         except Violation as violation:
             return refused(outcome, violation)
         undo.mark_settled(outcome)
-        self._settled |= {table.saved for table in request.plan.written if outcome.complete}
+        self._rehearsed.append((request, outcome))
         writes = {table.label for table in outcome.tables if table.removed or table.reverted or table.restored}
         for table in request.plan.written:
             way = self._way(request, table) if table.label in writes else None

@@ -115,7 +115,7 @@ class LakeUndo:
         """Whether this attempt has the marker."""
         site, attempt, redo = self._site, self._request.attempt, outcome.redo
         assert redo is not None
-        for table in () if outcome.complete else self._request.plan.written:
+        for table in self._request.plan.written if outcome.spares_rows else ():
             site.store.keep_settled(bench, table, self._marker, attempt)
         if not landings:
             return site.markers.settle(self._marker, attempt) == attempt

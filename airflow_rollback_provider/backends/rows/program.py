@@ -8,6 +8,7 @@ from graphlib import CycleError, TopologicalSorter
 
 from airflow_rollback_provider.backends.base import UndoRequest
 from airflow_rollback_provider.backends.rows import constraints, restore, verdicts
+from airflow_rollback_provider.backends.rows.choices import LEFT
 from airflow_rollback_provider.backends.rows.confirm import Watch, unrestored
 from airflow_rollback_provider.backends.rows.rules import stamped_columns
 from airflow_rollback_provider.backends.rows.saved import positions
@@ -67,6 +68,11 @@ class Program:
             return [verdicts.hold(subject, "TRUE")]
         others = map(self._later_subject, later) if len(later) <= MOST_LATER else [None]
         return [*verdicts.hold_twins(subject), *(verdicts.hold_for(subject, other) for other in others)]
+
+    def follows(self, subject: Subject) -> list[str]:
+        """Where a person kept a row in a later step, the same cells stay in this one too."""
+        kept = _batches_joined([table for table in self._request.kept if table.label == subject.plan.label])
+        return [verdicts.hold_for(subject, self._later_subject(table), LEFT) for table in kept]
 
     def find_conflicts(self) -> list[str]:
         return [

@@ -5,9 +5,10 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from airflow_rollback_provider.backends.rows.constraints import changing_places, uniques_at_stake
-from airflow_rollback_provider.backends.rows.saved import STRETCH, positions
+from airflow_rollback_provider.backends.rows.saved import positions
 from airflow_rollback_provider.backends.rows.spelling import all_of, any_of, commas, equal
 from airflow_rollback_provider.backends.rows.subject import Subject
+from airflow_rollback_provider.core.plans import STRETCH
 
 STAYS = "act IN ('insert', 'update', 'replace')"
 

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from airflow_rollback_provider.backends.rows.choices import row_id
 from airflow_rollback_provider.backends.rows.session import Session
 from airflow_rollback_provider.backends.rows.spelling import commas
 from airflow_rollback_provider.backends.rows.subject import Subject
-from airflow_rollback_provider.backends.rows.verdicts import IN_CONFLICT
+from airflow_rollback_provider.backends.rows.verdicts import IN_CONFLICT, seal
 from airflow_rollback_provider.core.plans import SampleRow
 
 MAX_CELL = 200
@@ -30,12 +31,15 @@ def read_sample(session: Session, subject: Subject, limit: int, merged_only: boo
         )
         for prefix in ("d.b", "d.a", "w.n")
     ]
+    seals = session.query(
+        f"SELECT rid, {seal(subject)} FROM ({chosen}) w ORDER BY {IN_CONFLICT} DESC, merged DESC, rid"
+    )
 
     def named(row: Sequence[str | None], shown: Sequence[int]) -> dict[str, str | None]:
         return {subject.table.stored[i].name: row[3 + i] for i in shown}
 
     samples = []
-    for before, after, now in zip(*sides, strict=True):
+    for before, after, now, (rid, mark) in zip(*sides, seals, strict=True):
         op, verdict, present = now[:3]
         saved = [
             i for i in range(width) if op != "u" or i in subject.key or (before[3 + i], after[3 + i]) != (None, None)
@@ -47,6 +51,7 @@ def read_sample(session: Session, subject: Subject, limit: int, merged_only: boo
                 None if op == "d" else named(after, saved),
                 named(now, range(width)) if present else None,
                 verdict,
+                row_id(subject.plan, rid, mark),
             )
         )
     return samples

@@ -21,14 +21,13 @@ from dataclasses import replace
 from airflow_rollback_provider import sql
 from airflow_rollback_provider.backends.rows.session import Session
 from airflow_rollback_provider.backends.rows.spelling import Cell, Spelling, any_of, cells, commas, equal
-from airflow_rollback_provider.core.plans import BatchPlace, TablePlan
+from airflow_rollback_provider.core.plans import STRETCH, BatchPlace, TablePlan
 from airflow_rollback_provider.core.tables import Column, Table
 
 SMALL_CENSUS = 2000
 FINE_BUCKETS = 1 << 30
 COARSE_BUCKETS = 256
 DIGEST_SETTINGS = {"TimeZone": "UTC"}
-STRETCH = 1 << 40
 
 
 def positions(table: Table, names: Sequence[str]) -> list[int]:

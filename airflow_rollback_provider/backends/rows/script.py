@@ -7,6 +7,7 @@ from dataclasses import replace
 
 from airflow_rollback_provider.backends.base import BY_HAND, BY_HAND_IN_PART, UndoRequest
 from airflow_rollback_provider.backends.rows import verdicts
+from airflow_rollback_provider.backends.rows.choices import Choices
 from airflow_rollback_provider.backends.rows.markers import marker_insert, marker_query
 from airflow_rollback_provider.backends.rows.program import Program
 from airflow_rollback_provider.backends.rows.saved import DIGEST_SETTINGS, digest_query
@@ -64,7 +65,7 @@ def _section(session: Session, request: UndoRequest, target_id: str, previous: s
         if detached := spell.detached(subject.table, subject.plan.partitions):
             statements.append(absent(detached, drifted))
         statements += [*verdicts.classify(subject), *verdicts.explain_vanished(subject), *program.holds(subject)]
-        statements += verdicts.decide(subject, "stop")
+        statements += [*program.follows(subject), *verdicts.decide(subject, Choices())]
     judged = " UNION ALL ".join(f"SELECT verdict, assisted FROM {subject.work}" for subject in program.subjects)
     assisted = f"EXISTS (SELECT 1 FROM ({judged}) y WHERE assisted)"
     # This file knows nothing of changes made after it, and one of those may be what put the rows back.

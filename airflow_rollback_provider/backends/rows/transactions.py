@@ -76,11 +76,11 @@ class UndoTransactions:
             undo.verify_saved_rows()
             if own != plan.written:
                 undo = Undo(session, replace(request, plan=replace(plan, tables=own)))
-            outcome = undo.judge()
             uniques = undo.program.subjects[0].rules.uniques
-        changed = {name for table in whole.written if table.label == plan.batch.table for name in table.changed}
-        passing = {Reason.UNIQUE} if any(changed.intersection(unique.columns) for unique in uniques) else set()
-        passing |= {Reason.REFERENCED, Reason.PARENT_GONE} if len(whole.written) > 1 else set()
+            changed = {name for table in whole.written if table.label == plan.batch.table for name in table.changed}
+            passing = {Reason.UNIQUE} if any(changed.intersection(unique.columns) for unique in uniques) else set()
+            passing |= {Reason.REFERENCED, Reason.PARENT_GONE} if len(whole.written) > 1 else set()
+            outcome = undo.judge(passing)
         (table,) = outcome.tables
         if passing.isdisjoint(table.conflicts):
             return outcome
@@ -124,10 +124,7 @@ class UndoTransactions:
         self, request: UndoRequest, requests: Sequence[UndoRequest], before: list[UndoOutcome]
     ) -> UndoOutcome:
         done = [earlier for earlier, outcome in zip(requests, before, strict=False) if outcome.complete]
-        settled = {table.saved for earlier in done for table in earlier.plan.written}
-        request = replace(
-            request, unresolved=tuple(table for table in request.unresolved if table.saved not in settled)
-        )
+        request = request.after(zip(requests, before, strict=False))
         try:
             undo, outcome = self._run(request, rehearsed=done)
             if outcome.applied:

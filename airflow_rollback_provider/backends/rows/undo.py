@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from typing import Any
 
 from airflow_rollback_provider.backends.base import UndoRequest
 from airflow_rollback_provider.backends.rows import verdicts
+from airflow_rollback_provider.backends.rows.choices import LEFT, Choices
 from airflow_rollback_provider.backends.rows.confirm import rewritten_columns
 from airflow_rollback_provider.backends.rows.program import Program
 from airflow_rollback_provider.backends.rows.saved import census_name, own_rows, read_digest, save, shared, usable_key
@@ -15,7 +16,15 @@ from airflow_rollback_provider.backends.rows.session import Beyond, Session
 from airflow_rollback_provider.backends.rows.spelling import commas
 from airflow_rollback_provider.backends.rows.subject import Subject
 from airflow_rollback_provider.core.errors import Code, Problem, RollbackError
-from airflow_rollback_provider.core.plans import REASONS, Reason, TableOutcome, TablePlan, UndoOutcome, UndoPlan
+from airflow_rollback_provider.core.plans import (
+    REASONS,
+    Reason,
+    TableOutcome,
+    TablePlan,
+    UndoOutcome,
+    UndoPlan,
+    left_behind,
+)
 from airflow_rollback_provider.core.tables import Table
 
 MENDING_ROUNDS = 2
@@ -48,18 +57,23 @@ class Undo:
         if pending != self._request.pending:
             raise damaged(self._request.plan.written[0], "are not marked as the ledger says")
 
-    def judge(self) -> UndoOutcome:
-        """What the undo would do. It is `applied` if the conflict mode lets it go ahead."""
+    def judge(self, passing: Collection[str] = ()) -> UndoOutcome:
+        """What the undo would do. It is `applied` if the conflict mode lets it go ahead.
+
+        :param passing: reasons for conflicts that may yet clear, and so are not counted as kept.
+        """
         session, program, mode = self._session, self.program, self._request.on_conflict
         self._say("Comparing before, after and now")
-        for subject in program.subjects:
+        chosen = {subject: Choices.of(self._request, subject.plan) for subject in program.subjects}
+        for subject, choices in chosen.items():
             session.execute(verdicts.classify(subject))
             if session.value(verdicts.vanished(subject)):
                 session.execute(verdicts.explain_vanished(subject))
-            session.execute([*program.holds(subject), *verdicts.decide(subject, mode)])
-            if mode == "overwrite" and subject.key:
+            session.execute([*program.holds(subject), *program.follows(subject), *verdicts.decide(subject, choices)])
+            if choices.forces and subject.key:
                 subject.written = self._differing(subject)
         # A row left alone may in turn block another, which matters only when the rest is to be written.
+        leaving = [verdicts.leave(subject, choices, passing) for subject, choices in chosen.items() if choices.leaves]
         statements, conflicts = program.find_conflicts(), -1
         while True:
             session.execute(statements)
@@ -68,11 +82,15 @@ class Undo:
                 tables=tuple(map(self._tally, program.subjects)),
                 notes=tuple(note for subject in program.subjects for note in subject.notes),
             )
-            if mode != "skip" or not statements or outcome.conflicts in {0, conflicts}:
+            if not (mode == "skip" or leaving) or not statements or outcome.conflicts in {0, conflicts}:
                 break
             conflicts = outcome.conflicts
-        accepted = sum(session.count(s.work, "forced AND act IS NULL") for s in program.subjects if mode == "overwrite")
-        return ruled(outcome, mode, accepted)
+        if leaving and outcome.conflicts:
+            session.execute(leaving)
+            outcome = replace(outcome, tables=tuple(map(self._tally, program.subjects)))
+        unwritten = "forced AND verdict = 'clean' AND act IS NULL"
+        accepted = sum(session.count(subject.work, unwritten) for subject, choices in chosen.items() if choices.forces)
+        return ruled(outcome, self._request, accepted)
 
     def write(self) -> None:
         """Raises `Beyond` to ask for more tables to be watched, and `UNCONFIRMED` unless every table is right."""
@@ -109,7 +127,7 @@ class Undo:
         return replace(outcome, redo=redo)
 
     def mark_settled(self, outcome: UndoOutcome) -> None:
-        if outcome.complete:
+        if not outcome.spares_rows:
             return
         for subject in self.program.subjects:
             self._session.execute(
@@ -177,9 +195,12 @@ class Undo:
 
 def tallied(label: str, rows: Sequence[Sequence[Any]]) -> TableOutcome:
     """From the counts of a work table's rows by `op`, `verdict`, whether they have an `act`, `forced` and `merged`."""
-    counts = dict.fromkeys(("removed", "reverted", "restored", "already", "merged", "overwritten"), 0)
+    counts = dict.fromkeys(("removed", "reverted", "restored", "already", "merged", "overwritten", "left"), 0)
     conflicts: dict[str, int] = {}
     for op, verdict, acts, forced, merged, count in rows:
+        if verdict == LEFT:
+            counts["left"] += count
+            continue
         if verdict not in {"clean", "done"}:
             conflicts[verdict] = conflicts.get(verdict, 0) + count
             continue
@@ -189,15 +210,16 @@ def tallied(label: str, rows: Sequence[Sequence[Any]]) -> TableOutcome:
     return TableOutcome(label, conflicts=dict(sorted(conflicts.items())), **counts)
 
 
-def ruled(outcome: UndoOutcome, mode: str, accepted: int) -> UndoOutcome:
+def ruled(outcome: UndoOutcome, request: UndoRequest, accepted: int) -> UndoOutcome:
     """Whether the conflict mode lets a judged undo go ahead. `accepted` rows were overwritten, and need no write."""
     if accepted:
         note = f"Rows that others deleted, or gave another key, stay as they left them: {accepted:,}."
         outcome = replace(outcome, notes=(*outcome.notes, note))
     writes = any(table.removed or table.reverted or table.restored for table in outcome.tables)
-    if outcome.conflicts and not (mode == "skip" and writes):
-        return replace(outcome, applied=False, problem=conflict_problem(outcome, mode))
-    return outcome
+    if outcome.conflicts and not (request.on_conflict == "skip" and writes):
+        problem = conflict_problem(outcome, "rulings" if request.rulings else request.on_conflict)
+        return replace(outcome, applied=False, problem=problem)
+    return replace(outcome, remains=(*outcome.remains, *left_behind(outcome.tables)))
 
 
 def damaged(plan: TablePlan, what: str) -> RollbackError:
@@ -217,6 +239,9 @@ def conflict_problem(outcome: UndoOutcome, mode: str) -> Problem:
     fix = {
         "stop": "Look at the rows with --dry-run --sample. Then settle them, or undo with "
         "--on-conflict skip or overwrite.",
+        "rulings": "Look at the rows again, and decide on each. A row is not restored if it has changed since it "
+        "was shown, or if that would remove other writers' further rows or break a constraint.",
+        "keep": "Settle these by hand, and undo again.",
         "schema": "Settle those rows, or undo with --on-conflict overwrite, which saves their values first.",
         "skip": "Settle the rows, undo with --on-conflict overwrite, or accept the result with `keep`.",
         "overwrite": "Overwriting never removes other writers' further rows or breaks a constraint. "

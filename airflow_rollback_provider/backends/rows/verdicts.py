@@ -2,7 +2,7 @@
 
 For each saved row that is not undone yet, the work table holds:
 
-- `verdict`: `clean`, `done`, or the reason for a conflict; `forced` if a person overrode that;
+- `verdict`: `clean`, `done`, the reason for a conflict, or `left` if a person kept it; `forced` if one overrode it;
 - `assisted`: someone else has put back part of the row, or added copies of it;
 - `act`: what the undo does to the row, or NULL;
 - `n<i>`: the row as it is now, and `t<i>`: as it should be afterwards;
@@ -11,8 +11,9 @@ For each saved row that is not undone yet, the work table holds:
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
+from airflow_rollback_provider.backends.rows.choices import LEFT, Choices, seal_of, sealed_cells
 from airflow_rollback_provider.backends.rows.saved import census_name, census_of, other_keys, positions, rest_hash
 from airflow_rollback_provider.backends.rows.spelling import all_of, any_of, cells, commas, equal
 from airflow_rollback_provider.backends.rows.subject import Subject
@@ -100,7 +101,7 @@ def hold_twins(subject: Subject) -> list[str]:
     ]
 
 
-def hold_for(subject: Subject, other: Subject | None) -> str:
+def hold_for(subject: Subject, other: Subject | None, verdict: str = Reason.BUILT_ON) -> str:
     """Hold the rows whose cells a later change, still in place, also wrote: its undo expects to find ours there.
 
     `other` is `None` when its rows cannot be read. Then all the rows that someone has put back are held.
@@ -121,27 +122,41 @@ def hold_for(subject: Subject, other: Subject | None) -> str:
         )
     elif other and not subject.key and not other.key and other.sources == subject.sources:
         shared = f"w.f IN (SELECT {other.fingerprint('o.k')} FROM {other.saved()} o)"
-    return hold(subject, shared)
+    return hold(subject, shared, verdict)
 
 
-def hold(subject: Subject, rows: str) -> str:
-    return f"UPDATE {subject.work} AS w SET verdict = '{Reason.BUILT_ON}' WHERE NOT ({IN_CONFLICT}) AND {rows}"
+def hold(subject: Subject, rows: str, verdict: str = Reason.BUILT_ON) -> str:
+    return f"UPDATE {subject.work} AS w SET verdict = '{verdict}' WHERE NOT ({IN_CONFLICT}) AND {rows}"
 
 
-def decide(subject: Subject, on_conflict: str) -> list[str]:
+def seal(subject: Subject) -> str:
+    """On the work table: a short hash of the row as it is now."""
+    now = cells(subject.table, "n", [*subject.strict, *subject.added])
+    return seal_of(subject.spell.fingerprint(sealed_cells(subject.plan, "rid", "varchar", now)))
+
+
+def decide(subject: Subject, choices: Choices) -> list[str]:
     """Leave an `act` only on the rows that are to be written.
 
     Without a key, copies of a row are counted, so two changes to them can only be undone last first.
     """
     statements = [f"UPDATE {subject.work} SET act = NULL WHERE {IN_CONFLICT}"]
-    if on_conflict == "overwrite":
+    if choices.forces:
+        final = Reason.KEY_REPEATED if subject.key else Reason.BUILT_ON
         statements.insert(
             0,
             f"UPDATE {subject.work} SET forced = TRUE, verdict = 'clean', "
             "act = CASE WHEN op = 'i' AND NOT present THEN NULL ELSE act END "
-            f"WHERE {IN_CONFLICT} AND verdict <> '{Reason.KEY_REPEATED if subject.key else Reason.BUILT_ON}'",
+            f"WHERE verdict NOT IN ('clean', 'done', '{LEFT}', '{final}') "
+            f"AND {choices.forced('rid', seal(subject), 'varchar')}",
         )
     return statements
+
+
+def leave(subject: Subject, choices: Choices, but: Collection[str]) -> str:
+    """Settle the conflicts that a person keeps, once all have been found. `but` names reasons that do not count."""
+    counts = all_of(f"verdict <> '{reason}'" for reason in sorted(but))
+    return f"UPDATE {subject.work} SET verdict = '{LEFT}' WHERE {IN_CONFLICT} AND {counts} AND {choices.left('rid')}"
 
 
 def _pristine(subject: Subject, prefix: str) -> str:

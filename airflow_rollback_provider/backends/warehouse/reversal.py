@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 
 from airflow_rollback_provider.backends.base import UndoRequest
+from airflow_rollback_provider.backends.rows.choices import Choices
 from airflow_rollback_provider.backends.warehouse import patch, verdicts
 from airflow_rollback_provider.backends.warehouse.reach import Reach
 from airflow_rollback_provider.backends.warehouse.session import Warehouse
@@ -47,7 +48,8 @@ class Reversal:
         held = held if sum(map(len, held)) <= LONGEST_HOLDS else [verdicts.built_on(subject, None)]
         held = ["TRUE"] if request.is_hidden(subject.plan, subject.sources.values()) else held
         doubted = verdicts.doubt(subject, self.judged) if vanished else "FALSE"
-        select = verdicts.decided(subject, self.judged, doubted, held, request.on_conflict)
+        kept = [verdicts.built_on(subject, self._later(one)) for one in request.kept if one.label == subject.plan.label]
+        select = verdicts.decided(subject, self.judged, doubted, held, kept, Choices.of(request, subject.plan))
         self.work = self.session.define(statements, select)
         return self.work
 

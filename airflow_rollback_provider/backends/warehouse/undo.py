@@ -47,7 +47,7 @@ class Undo:
         judged = [self._judge(reversal) for reversal in self.reversals]
         notes = [note for reversal in self.reversals for note in reversal.subject.notes]
         outcome = UndoOutcome(applied=True, tables=tuple(table for table, _ in judged), notes=tuple(notes))
-        return ruled(outcome, self._request.on_conflict, sum(accepted for _, accepted in judged))
+        return ruled(outcome, self._request, sum(accepted for _, accepted in judged))
 
     def patches(self) -> list[Patch]:
         return [self._patch(reversal, f"{self._request.attempt}_{i}") for i, reversal in enumerate(self.reversals)]
@@ -123,7 +123,7 @@ def run_undo(session: Warehouse, request: UndoRequest, sealed: Callable[[UndoOut
             committing.require_unaltered(session, patches)
             session.progress("Writing the undo, and confirming it by reading again")
             turns = [turn for reversal in undo.reversals for turn in session.spell.turn(reversal.subject.store)]
-            then = [] if outcome.complete else undo.settling()
+            then = undo.settling() if outcome.spares_rows else []
             then = [*then, *(session.loads_again(request.repeats, request.key) if request.repeats else ())]
             session.jobs.clear()
             winner = committing.commit(

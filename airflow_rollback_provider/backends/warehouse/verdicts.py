@@ -2,7 +2,7 @@
 
 For each saved row that is not undone yet, the work table holds:
 
-- `verdict`: `clean`, `done`, or the reason for a conflict; `forced` if a person overrode that;
+- `verdict`: `clean`, `done`, the reason for a conflict, or `left` if a person kept it; `forced` if one overrode it;
 - `assisted`: someone else has put back part of the row, or added copies of it;
 - `act`: what the undo does to the row, or NULL;
 - `n<i>`: the row as it is now, if it is `present`, and `t<i>`: as it should be afterwards.
@@ -12,7 +12,8 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from airflow_rollback_provider.backends.rows.spelling import all_of, any_of, commas, equal
+from airflow_rollback_provider.backends.rows.choices import LEFT, Choices, seal_of, sealed_cells
+from airflow_rollback_provider.backends.rows.spelling import all_of, any_of, cells, commas, equal
 from airflow_rollback_provider.backends.warehouse.patch import census
 from airflow_rollback_provider.backends.warehouse.reach import with_keys
 from airflow_rollback_provider.backends.warehouse.subject import Subject
@@ -73,8 +74,24 @@ def built_on(subject: Subject, other: Subject | None) -> str:
     return "(j.finding = 'done' OR j.partly)"
 
 
-def decided(subject: Subject, rows: str, doubted: str, held: Sequence[str], on_conflict: str) -> str:
-    """The work table, from the `judged` rows: what rows mean for each other, and what the conflict mode allows."""
+def numbers(subject: Subject) -> str:
+    """An `ordinal` for each saved row. Its `rid` is a hash of its key, against which a guess could be tested."""
+    return f"(SELECT rid, ROW_NUMBER() OVER (ORDER BY rid) AS ordinal FROM {subject.saved(pending=False)} d)"
+
+
+def seal(subject: Subject, prefix: str) -> str:
+    """On judged rows with their `numbers`: a short hash of the row as it is now."""
+    now = cells(subject.table, prefix, [i for i in range(len(subject.table.stored)) if i not in subject.volatile])
+    return seal_of(subject.spell.fingerprint(sealed_cells(subject.plan, "ordinal", "STRING", now)))
+
+
+def decided(
+    subject: Subject, rows: str, doubted: str, held: Sequence[str], kept: Sequence[str], choices: Choices
+) -> str:
+    """The work table, from the `judged` rows: what rows mean for each other, and what the conflict mode allows.
+
+    :param kept: like `held`, for the rows that a person kept in later steps.
+    """
     plan = subject.plan
     cases = [f"WHEN j.unsure AND j.finding = 'clean' THEN '{Reason.UNSURE}'"]
     if plan.inserted:
@@ -89,16 +106,22 @@ def decided(subject: Subject, rows: str, doubted: str, held: Sequence[str], on_c
         cases.append(f"WHEN j.op = 'd' AND j.finding = 'clean' AND j.twin IN ({twins}) THEN '{Reason.KEY_MOVED}'")
     if held:
         cases.append(f"WHEN j.finding IN ('clean', 'done') AND {any_of(held)} THEN '{Reason.BUILT_ON}'")
+    if kept:
+        cases.append(f"WHEN j.finding IN ('clean', 'done') AND {any_of(kept)} THEN '{LEFT}'")
     # Without a key, copies of a row are counted, so two changes to them can only be undone last first.
-    final = f"'clean', 'done', '{Reason.KEY_REPEATED if subject.key else Reason.BUILT_ON}'"
-    forced = f"ruling NOT IN ({final})" if on_conflict == "overwrite" else "FALSE"
+    final = f"'clean', 'done', '{LEFT}', '{Reason.KEY_REPEATED if subject.key else Reason.BUILT_ON}'"
+    chosen = choices.forced("ordinal", seal(subject, "y.n"), "STRING")
+    forced = f"(ruling NOT IN ({final}) AND {chosen})" if choices.forces else "FALSE"
+    left = f"WHEN ruling NOT IN ('clean', 'done') AND {choices.left('ordinal')} THEN '{LEFT}' " * choices.leaves
+    if choices.keep or choices.restore:
+        rows = f"(SELECT x.*, z.ordinal FROM {rows} x JOIN {numbers(subject)} z ON z.rid = x.rid)"
     act = (
         f"CASE WHEN finding = 'done' OR NOT (ruling = 'clean' OR {forced}) THEN NULL WHEN op = 'i' THEN 'delete' "
         "WHEN present THEN 'update' WHEN op = 'd' THEN 'insert' END"
     )
     return (
-        f"SELECT y.*, CASE WHEN {forced} THEN 'clean' ELSE ruling END AS verdict, {forced} AS forced, {act} AS act, "
-        "(finding = 'done' OR partly) AS assisted "
+        f"SELECT y.*, CASE WHEN {forced} THEN 'clean' {left}ELSE ruling END AS verdict, {forced} AS forced, "
+        f"{act} AS act, (finding = 'done' OR partly) AS assisted "
         f"FROM (SELECT j.*, CASE {' '.join(cases)} ELSE j.finding END AS ruling FROM {rows} j) y"
     )
 

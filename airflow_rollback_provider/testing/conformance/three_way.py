@@ -8,7 +8,7 @@ import pytest
 
 from airflow_rollback_provider.core.changes import Slice, SqlChange
 from airflow_rollback_provider.core.errors import Code
-from airflow_rollback_provider.core.plans import Reason
+from airflow_rollback_provider.core.plans import Reason, Rulings
 from airflow_rollback_provider.core.saga import State
 from airflow_rollback_provider.service.results import Result
 from airflow_rollback_provider.testing.conformance.base import (
@@ -183,3 +183,22 @@ class ThreeWayCases(Cases):
         db.execute("UPDATE t SET note = 'touched'")
         assert trial.end(saga_id, way).state is State.ROLLED_BACK
         assert db.query("SELECT id, amt FROM t") == [(1, 10), (2, 20)]
+
+    def test_conflicts_are_settled_row_by_row(self, trial: Trial, db: Harness) -> None:
+        db.execute(ADD_ROW3)
+        saga_id = trial.commit(ZERO, Slice("t", key="id"))
+        db.execute("UPDATE t SET amt = 7 WHERE id < 3")
+
+        def ids() -> dict[object, str]:
+            ((rows,),) = (tables.values() for tables in trial.client.sample(saga_id).values())
+            return {next(iter((row.now or {}).values())): row.id for row in rows}
+
+        seen = ids()
+        trial.blocked(saga_id, Code.CONFLICT, rulings=Rulings(keep=(seen["1"],)))
+        db.execute("UPDATE t SET amt = 8 WHERE id = 2")
+        trial.blocked(saga_id, Code.CONFLICT, "keep", rulings=Rulings(restore=(seen["2"],)))
+        result = trial.client.undo(saga_id, rulings=Rulings(keep=(seen["1"], seen["3"]), restore=(ids()["2"],)))
+        assert db.rows() == [(1, D1, 7, "a"), ROW2, ROW3]
+        assert (result.state, result.error, result.conflicts) == (State.COMPENSATED, None, 0)
+        trial.reapply(saga_id)
+        assert db.query("SELECT id, amt FROM t") == [(1, 7), (2, 8), (3, 0)]
