@@ -91,6 +91,7 @@ def get_provider_info() -> dict[str, Any]:
             }
         ],
         "notifications": [f"{_PACKAGE}.notifications.escalate.EscalateWithUndo"],
+        "extra-links": [f"{_PACKAGE}.operators.links.SagaLink"],
         "cli": [f"{_PACKAGE}.cli.airflow_commands.get_commands"],
         "config": {"rollback": {"description": "Undoable backfills and data changes.", "options": OPTIONS}},
     }

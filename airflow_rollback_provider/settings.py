@@ -8,6 +8,7 @@ import os
 import shlex
 import subprocess
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import timedelta
 from pathlib import Path
@@ -74,6 +75,15 @@ def read_settings() -> Settings:
         asset_events=events,
         **values,
     )
+
+
+def inbox_url() -> str:
+    """Under `[api] base_url`. Without that, nobody knows the address at which people reach Airflow."""
+    parser, base = configparser.ConfigParser(strict=False), os.environ.get("AIRFLOW__API__BASE_URL")
+    with suppress(configparser.Error, UnicodeDecodeError):
+        parser.read(config_file(), encoding="utf-8")
+        base = parser.get("api", "base_url", fallback="") if base is None else base
+    return f"{base.strip().rstrip('/')}/rollback" if base and "://" in base else ""
 
 
 def sweep_interval() -> timedelta | None:

@@ -14,6 +14,7 @@ from airflow_rollback_provider.core.plans import RestorePoint, UndoOutcome, Undo
 from airflow_rollback_provider.core.saga import Saga, StepState
 from airflow_rollback_provider.service import narration
 from airflow_rollback_provider.service.dispatch import Dispatch
+from airflow_rollback_provider.service.narration import standing
 from airflow_rollback_provider.service.restoring import RestorePreview
 from airflow_rollback_provider.service.results import Rehearsal, Result
 from airflow_rollback_provider.sql.masking import mask
@@ -171,6 +172,7 @@ def _step(step: StepState) -> dict[str, Any]:
         "target": step.target,
         "request": step.request,
         "attribution": _attribution(step.plan),
+        "standing": standing(step),
         "idle": step.idle,
         "open": step.open,
         "replaced_by": step.replaced_by,

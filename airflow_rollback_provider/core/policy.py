@@ -138,5 +138,11 @@ class Policy:
     def person(self, name: str) -> Person:
         return self.people.get(name.strip().casefold(), Person())
 
+    def name_of(self, airflow_id: str, name: str) -> str:
+        """Of a user of Airflow. One whose id is in the policy is known by that alone."""
+        named = (each for rules in self.domains.values() for each in rules.named)
+        by_id = (each for each in named if self.person(each).airflow_id == airflow_id)
+        return next(by_id, name if self.person(name).airflow_id in {"", airflow_id} else f"{name} (id {airflow_id})")
+
 
 NO_POLICY = Policy()

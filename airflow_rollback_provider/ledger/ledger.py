@@ -18,7 +18,15 @@ from airflow_rollback_provider.ledger.presence import Lock, lock_for
 from airflow_rollback_provider.ledger.rows import Row, decode, encode, escape, key_id, link, unescape
 from airflow_rollback_provider.ledger.schema import ENTRIES, has_resource
 from airflow_rollback_provider.ledger.store import Store, fetch
-from airflow_rollback_provider.ledger.verification import EMPTY, SEALED, Head, Verification, Verifier
+from airflow_rollback_provider.ledger.verification import (
+    EMPTY,
+    SEALED,
+    Fault,
+    Head,
+    Verification,
+    Verifier,
+    faults_among,
+)
 
 Guard: TypeAlias = Callable[[list[Event]], bool]
 Query: TypeAlias = "sa.Select[Any]"
@@ -209,6 +217,14 @@ class Ledger:
         if any(row["n"] > verifier.entries for row in self._store.read(count)):
             verifier.fault(verifier.head.seq, "The ledger has entries with no number of their own.")
         return verifier.result()
+
+    def verify_saga(self, saga_id: str) -> list[Fault]:
+        """Check a saga's entries, and their links to those on either side. Only `verify` finds one that was removed."""
+        head, own = self.head().seq, ENTRIES.alias("own").c
+        near = sa.union(*(sa.select(own.seq + step).where(own.saga_id == escape(saga_id)) for step in (-1, 0, 1)))
+        rows = {row["seq"]: row for row in self._store.read(sa.select(ENTRIES).where(_entry.seq.in_(near)))}
+        mine = {seq for seq, row in rows.items() if row["saga_id"] == escape(saga_id)}
+        return faults_among(rows, mine, head, self._key)
 
     def _paged(self, query: Query, *, newest_first: bool = False, size: int | None = None) -> Iterator[Row]:
         """No connection or lock is held between pages."""

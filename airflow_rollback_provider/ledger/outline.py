@@ -108,3 +108,19 @@ def unannounced(ledger: Ledger, since: datetime) -> list[str]:
     claims = sa.select(ENTRIES).where(_entry.action == Action.SAGA_REAPPLIED.value, recent)
     reapplies = [decode(row).arguments["by"] for row in ledger._store.read(claims)]
     return [*sorted(unescape(row["saga_id"]) for row in ledger._store.read(undone)), *reapplies]
+
+
+def begun_before(ledger: Ledger, seq: int, limit: int) -> list[tuple[int, str]]:
+    """The first entry's number and the id of each saga, newest first."""
+    query = sa.select(_entry.seq, _entry.saga_id).where(_entry.action == Action.SAGA_BEGUN.value, _entry.seq < seq)
+    rows = ledger._store.read(query.order_by(_entry.seq.desc()).limit(limit))
+    return [(row["seq"], unescape(row["saga_id"])) for row in rows]
+
+
+def histories(ledger: Ledger, saga_ids: Collection[str]) -> list[list[Event]]:
+    """Each one's entries, in one read."""
+    sagas: dict[str, list[Event]] = {}
+    query = sa.select(ENTRIES).where(_entry.saga_id.in_([*map(escape, saga_ids)])).order_by(_entry.seq)
+    for event in map(decode, ledger._store.read(query)):
+        sagas.setdefault(event.saga_id, []).append(event)
+    return list(sagas.values())

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 
 from airflow_rollback_provider.core.errors import Code, RollbackError
@@ -134,3 +134,18 @@ class Verifier:
                 f"Entries 1 to {self._unvouched} have no key: they are older than it, or were rewritten without it. "
                 "Verify against a head that covers them, or seal the ledger if you trust them.",
             )
+
+
+def faults_among(rows: Mapping[int, Row], own: Collection[int], last: int, key: bytes | None) -> list[Fault]:
+    """Of the entries `own`. `rows` has them and their neighbours, of a chain that reaches `last`."""
+    faults: list[Fault] = []
+    for seq in sorted({each + step for each in own for step in (-1, 0, 1)}):
+        row, before = rows.get(seq), rows.get(seq - 1)
+        if row is None:
+            faults += [Fault(seq, f"Entry {seq} is missing.")] * (0 < seq <= last)
+            continue
+        verifier = Verifier(key, None)
+        verifier.head = Head(seq - 1, str(before["hash"] if before else row["previous_hash"]))
+        verifier.add(row)
+        faults += verifier._faults
+    return faults[:MOST_FAULTS]

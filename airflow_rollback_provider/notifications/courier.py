@@ -17,7 +17,7 @@ from airflow_rollback_provider.notifications.channels import SLACK_WEBHOOK, SMTP
 from airflow_rollback_provider.service.dispatch import Route
 from airflow_rollback_provider.service.escalation import Escalation
 from airflow_rollback_provider.service.policies import PolicyFile
-from airflow_rollback_provider.settings import Settings
+from airflow_rollback_provider.settings import Settings, inbox_url
 
 if TYPE_CHECKING:
     from airflow_rollback_provider.task_group import SagaTaskGroup
@@ -34,6 +34,10 @@ class Courier:
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
         self._at_hand: list[tuple[Route, Any, Mapping[str, Any]]] = []
+
+    @property
+    def inbox_url(self) -> str:
+        return inbox_url()
 
     def default_routes(self, owner: str) -> list[Route]:
         settings, person = self._settings, self._person(owner)

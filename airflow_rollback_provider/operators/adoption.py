@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any
 from airflow_rollback_provider.core.errors import RollbackError
 from airflow_rollback_provider.operators.asking import RESUME, keep_answer
 from airflow_rollback_provider.operators.dates import require_dates
+from airflow_rollback_provider.operators.links import with_saga_link
 
 if TYPE_CHECKING:
     from airflow.sdk import Context
@@ -71,6 +72,9 @@ def adopt(task: Any, role: Role, **attributes: Any) -> None:
     if role.is_step:
         # Either would let Airflow pass the task without a worker.
         attributes |= {"start_from_trigger": False, "inherits_from_empty_operator": False}
+        attributes["operator_extra_links"] = with_saga_link(task.operator_class.operator_extra_links)
+        if getattr(task, "is_mapped", False):
+            task.operator_extra_links = with_saga_link(task.operator_extra_links)
         for holder in (getattr(task, "__dict__", {}), getattr(task, "partial_kwargs", {})):
             if holder.get("start_from_trigger"):
                 holder["start_from_trigger"] = False

@@ -18,6 +18,7 @@ from urllib.parse import quote
 from airflow_rollback_provider.core.approvals import Answer, Approval, Choice, Proposal
 from airflow_rollback_provider.core.errors import Code, RollbackError
 from airflow_rollback_provider.core.step_names import step_name
+from airflow_rollback_provider.operators.assets import ask_as_task
 
 if TYPE_CHECKING:
     from airflow_rollback_provider.operators.saga_run import SagaRun
@@ -50,6 +51,7 @@ class Asker:
     def __init__(self, run: SagaRun, task: Any, saga_id: str) -> None:
         self._run, self._task, self._saga_id = run, task, saga_id
         self._client = run.client
+        ask_as_task(run.client, run.context)  # for the plan's blast radius
         self._name = step_name(task.task_id, run.context["ti"].map_index)
 
     def permitted(self, work: Callable[[], T]) -> T:
@@ -141,7 +143,7 @@ class Asker:
         values = {name: given[name] for name in plan.values if name in given}
         answer = Answer(
             event["chosen_options"][0],
-            self._name_of(event["responded_by_user"], approval),
+            self._client.policy().name_of(event["responded_by_user"]["id"], event["responded_by_user"]["name"]),
             str(given.get("comment") or ""),
             plan=str(given.get("plan") or shown.id).strip(),
             at=event["responded_at"],
@@ -155,13 +157,6 @@ class Asker:
     def _first_plan(self) -> Proposal:
         sagas = reversed(list(self._client.sagas(self._run.key)))
         return next(each.proposal for saga in sagas for each in saga.approvals if each.asker == self._name)
-
-    def _name_of(self, user: Mapping[str, str], approval: Approval) -> str:
-        """One whose id is in the policy is known by that alone."""
-        policy = self._client.journal.policy.read()
-        by_id = (name for name in (*approval.people, *approval.then) if policy.person(name).airflow_id == user["id"])
-        usual = policy.person(user["name"]).airflow_id in {"", user["id"]}
-        return next(by_id, user["name"] if usual else f"{user['name']} (id {user['id']})")
 
     def _assignees(self, approval: Approval) -> Any:
         """None, unless every id is known: an approver with a wrong one could not answer. The service judges anyway."""

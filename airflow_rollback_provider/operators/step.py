@@ -19,6 +19,7 @@ from airflow_rollback_provider.operators.adoption import refusal_of, refuse_late
 from airflow_rollback_provider.operators.asking import keep_answer
 from airflow_rollback_provider.operators.dates import require_dates
 from airflow_rollback_provider.operators.failures import as_task
+from airflow_rollback_provider.operators.links import SagaLink
 from airflow_rollback_provider.operators.membership import enclosing_saga, saga_of
 from airflow_rollback_provider.operators.rendering import Renderer, as_tuple
 from airflow_rollback_provider.operators.saga_run import SagaRun, steer
@@ -50,6 +51,7 @@ class StepOperator(BaseOperator):
 
     is_saga_step: ClassVar[bool] = True
     template_fields: Sequence[str] = ("conn_id", "writes", "parameters")
+    operator_extra_links = (SagaLink(),)
     ui_color = "#d7ecff"
     _made_from: Any = None
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Protocol
 
 from airflow_rollback_provider.core.approvals import Approval, Verdict
@@ -22,6 +23,10 @@ MOST_TRIES = 5
 class Post(Protocol):
     """How a front reaches people."""
 
+    @property
+    def inbox_url(self) -> str:
+        """Empty if it is not known."""
+
     def default_routes(self, owner: str) -> list[Route]:
         """To a person: as the policy says, or else as the configuration does."""
 
@@ -34,10 +39,12 @@ class Post(Protocol):
 
 class Announcing(Looking):
     courier: Post
+    ledger_source = "the caller"
 
     @property
     def wording(self) -> Wording:
-        return Wording(None if self.ledger_is_implied else self.ledger.location, self.journal.hide)
+        """The inbox shows only the ledger that Airflow is configured with."""
+        return replace(super().wording, inbox=self.courier.inbox_url if self.ledger_source != "the caller" else "")
 
     def routes_of(self, saga: Saga) -> list[Route]:
         """To its owner; failing that, to the domain's."""
@@ -59,8 +66,10 @@ class Announcing(Looking):
             how = [f"Answer the task {approval.asker} in Airflow, under Required Actions:", f"  {link}"]
             how += [f"The form's field `plan` must say {plan.id}. If it does not, the form shows an earlier plan."]
         else:
-            how = ["To answer:", f"  {words.command('approve', saga.id)}"]
+            how = ["Answer from a terminal:", f"  {words.command('approve', saga.id)}"]
             how += [f"  {words.command('reject', saga.id, '--comment', 'WHY')}"]
+        if inbox := words.link(saga.id):
+            how = ["Read it, and answer, in the inbox:", f"  {inbox}", f"Or {how[0][0].lower()}{how[0][1:]}", *how[1:]]
         facts = [
             f"Saga: {saga.id}, {title_of(saga)}, domain {saga.spec.domain}",
             f"Requested by: {triggered_by(saga) or 'its schedule'}",

@@ -112,6 +112,11 @@ class Approving(Announcing):
             return self.answer(saga.id, answer, asker=asker)
         return self._conclude(saga.id, asker)
 
+    def require_counting(self, saga_id: str, answer: Answer, *, asker: str = "") -> None:
+        """Raise if the answer would not count. Records nothing."""
+        if objection := self._objection(*self._asked(saga_id, asker), answer):
+            raise objection
+
     def ignore(self, saga_id: str, answer: Answer, why: RollbackError, *, asker: str = "") -> None:
         """Record that an answer does not count. Its giver sees the form come back, and so is told why."""
         saga, approval = self._asked(saga_id, asker)

@@ -67,10 +67,14 @@ class Escalation:
 
 @dataclass(frozen=True)
 class Wording:
-    """`ledger` is what commands pass as `--ledger`, if they need to."""
+    """`ledger` is what commands pass as `--ledger`, if they need to. `inbox` is the URL of one that shows it."""
 
     ledger: str | None
     hide: Callable[[str], str]
+    inbox: str = ""
+
+    def link(self, saga_id: str) -> str:
+        return self.inbox and f"{self.inbox}/sagas/{saga_id}"
 
     def clean(self, line: str) -> str:
         """One line, so that nothing a user typed can pass for a part of the message."""
@@ -89,14 +93,7 @@ class Wording:
         return ["", f"{title}:", *shown] if shown else []
 
 
-def compose(
-    saga: Saga,
-    scripts: Mapping[str, str],
-    ledger: str | None,
-    hide: Callable[[str], str],
-    radius: BlastRadius | None = None,
-) -> Escalation:
-    words = Wording(ledger, hide)
+def compose(saga: Saga, scripts: Mapping[str, str], words: Wording, radius: BlastRadius | None = None) -> Escalation:
     clean, section = words.clean, words.section
 
     def command(verb: str, *options: str) -> str:
@@ -105,6 +102,9 @@ def compose(
     top = headline(saga)
     undoable = bool(saga.live or saga.in_doubt) and not saga.pruned
     lines = [top, *map(clean, [*_capped(list(narration.writes(saga))), *_facts(saga)])]
+    if link := words.link(saga.id):
+        waits = undoable and saga.state.needs_person
+        lines += [words.exact(f"Preview the rollback: {link}?preview=1" if waits else f"In Airflow: {link}")]
     lines += section("Schema changes", narration.schema_changes(saga))
     lines += section("Why only a person may undo it", saga.objections)
     lines += section("What remains" if saga.state.undone else "What an undo cannot take back", _lasting(saga))

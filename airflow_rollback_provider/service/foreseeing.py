@@ -142,7 +142,7 @@ class Foresight:
 
 def _excused(step: StepState, outcome: UndoOutcome, in_place: set[str]) -> UndoOutcome:
     """A conflict may be only with a later change of ours, which the real undo takes back first."""
-    in_the_way = outcome.conflicts or (outcome.problem and outcome.problem.code == Code.SCHEMA_DRIFT)
+    in_the_way = outcome.conflicts or outcome.left or (outcome.problem and outcome.problem.code == Code.SCHEMA_DRIFT)
     if not in_the_way or step.plan is None or in_place.isdisjoint(step.plan.labels):
         return outcome
     note = (

@@ -15,7 +15,7 @@ from airflow_rollback_provider.core.saga import Saga, StepState
 from airflow_rollback_provider.service import proposal_text
 from airflow_rollback_provider.service.assets import Assets, ran_through_airflow
 from airflow_rollback_provider.service.blast_radius import Tracer
-from airflow_rollback_provider.service.escalation import Escalation, compose
+from airflow_rollback_provider.service.escalation import Escalation, Wording, compose
 from airflow_rollback_provider.service.lifecycle import Lifecycle
 from airflow_rollback_provider.service.lineage import built_on
 from airflow_rollback_provider.service.recovery import catch_up
@@ -35,6 +35,10 @@ class Looking(Lifecycle):
 
     asset_events = True
     dbt_manifests: Sequence[str] | None = None
+
+    @property
+    def wording(self) -> Wording:
+        return Wording(None if self.ledger_is_implied else self.ledger.location, self.journal.hide)
 
     def refresh(self, saga_id: str, *, db: str | None = None, limits: Limits | None = None) -> Saga:
         """The saga, after the ledger has caught up with its targets: with an undo run by hand, for one."""
@@ -116,8 +120,7 @@ class Looking(Lifecycle):
             scripts = self.scripts(saga.id, Limits(lock_timeout=5)) if fits else {}
         except RollbackError as error:
             scripts, unasked = {}, "the database did not answer" * error.transient
-        ledger = None if self.ledger_is_implied else self.ledger.location
-        return compose(folded(saga), scripts, ledger, self.journal.hide, self.blast_radius(saga.id, unasked=unasked))
+        return compose(folded(saga), scripts, self.wording, self.blast_radius(saga.id, unasked=unasked))
 
     def sample(
         self, saga_id: str, limit: int = 5, *, merged_only: bool = False

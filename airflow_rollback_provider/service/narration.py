@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
+from typing import Any
 
 from airflow_rollback_provider.core.events import Action
 from airflow_rollback_provider.core.plans import REASONS, Reason, TablePlan, UndoOutcome, UndoPlan
@@ -167,3 +168,45 @@ def _conflicts(outcome: UndoOutcome) -> str:
         for reason, rows in table.conflicts.items()
         if rows
     )
+
+
+def standing(step: StepState) -> str:
+    if step.idle:
+        return "it only read, and needs no undo"
+    if step.open:
+        return "waiting for work elsewhere" if step.parked else "still running, or cut off"
+    if step.in_doubt:
+        return "not known to have committed"
+    if step.plan is None:
+        return "withdrawn before it committed" if step.withdrawn else "not applied"
+    if effect := step.plan.effect:
+        ran = "ran" if step.finished else "did not finish, and may have taken effect"
+        if effect.reason:
+            return f"irreversible; it {ran}"
+        partly = "undone as far as it can be" if effect.kind else "its undo ran, unconfirmed"
+        undone = partly if step.remains else "undone, and confirmed"
+        return f"{effect.title}; {undone if step.undone else f'it {ran}'}"
+    if step.undone:
+        again = f", and tried again as {step.replaced_by}" if step.replaced_by else ""
+        return ("undone as far as it can be" if step.remains else "undone") + again
+    if step.plan.batch and not step.undos:
+        return f"in place: {'all' if step.finished else 'some'} of its {step.plan.batch.count:,} batches"
+    if not step.finished and not step.plan.batch:
+        return "started outside a transaction, and not finished" + " (window attribution)" * (
+            step.plan.attribution == "window"
+        )
+    return "partly undone" if step.undos else f"in place ({step.plan.attribution} attribution)"
+
+
+def statements(change: dict[str, Any]) -> str:
+    if "select" in change:
+        return f"-- {change['mode']} into {change['into']['table']}\n{change['select']}"
+    sql = change.get("sql", "")
+    return sql if isinstance(sql, str) else ";\n".join(sql)
+
+
+def span(seconds: float) -> str:
+    size, unit = next(
+        pair for pair in ((86_400, "d"), (3600, "h"), (60, "min"), (1, "s")) if seconds >= pair[0] or pair[0] == 1
+    )
+    return f"{seconds / size:.1f} {unit}"

@@ -3,18 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from datetime import datetime, timedelta
 from statistics import median
 
 from airflow_rollback_provider.core.errors import Code, RollbackError
-from airflow_rollback_provider.core.events import Action
 from airflow_rollback_provider.core.policy import ANY_DOMAIN, Level, Rules, same_name
-from airflow_rollback_provider.core.saga import MAX_RETENTION_DAYS, Saga, SagaSpec, State
+from airflow_rollback_provider.core.saga import MAX_RETENTION_DAYS, SagaSpec
 from airflow_rollback_provider.ledger.outline import begun_since
 from airflow_rollback_provider.service import breaker
-from airflow_rollback_provider.service.dispatch import last_event
 from airflow_rollback_provider.service.gate import Gate
+from airflow_rollback_provider.service.marks import Marks, marks_of, recovery_of
 
 DEFAULT_DAYS = 30.0
 
@@ -62,17 +61,16 @@ def report(gate: Gate, domain: str | None, days: float, now: datetime) -> list[D
         ids.setdefault(tenant.strip().casefold(), []).append(saga_id)
     if domain is not None:
         ids = {domain: next((own for name, own in ids.items() if same_name(name, domain)), [])}
-    return [_of_domain(gate, name, [*map(journal.load, own)]) for name, own in sorted(ids.items())]
+    found = []
+    for name, own in sorted(ids.items()):
+        judged = [(marks_of(saga), recovery_of(saga)) for saga in map(journal.load, own)]
+        found.append(judge(gate, name, [marks for marks, _ in judged], [t for _, t in judged if t is not None]))
+    return found
 
 
-def _of_domain(gate: Gate, domain: str, sagas: Sequence[Saga]) -> DomainReport:
+def judge(gate: Gate, domain: str, marks: Sequence[Marks], times: Sequence[float]) -> DomainReport:
+    """From its sagas' marks, and their times to recover."""
     rules = gate.journal.policy.rules_if_known(domain)
-    changes = [saga for saga in sagas if saga.applied or any(step.withdrawn for step in saga.steps.values())]
-    clean = [saga for saga in changes if saga.state is State.ROLLED_BACK and not _troubles(saga)]
-    undoing = [saga for saga in changes if saga.state.undone or saga.state is State.UNDO_INCOMPLETE or _troubles(saga)]
-    times = [seconds for saga in changes if (seconds := _recovery(saga)) is not None]
-    plans = [saga.written for saga in sagas if saga.written]
-    refusals = (Action.APPROVAL_REJECTED, Action.APPROVAL_SENT_BACK)
     found = DomainReport(
         domain,
         rules.level.name if rules else None,
@@ -82,41 +80,14 @@ def _of_domain(gate: Gate, domain: str, sagas: Sequence[Saga]) -> DomainReport:
             and breaker.tripped_by(gate.journal, domain, rules.trip_after, record=False)
         ),
         any(halt.scope.covers(SagaSpec("anyone", domain), "any") for halt in gate.halts()),
-        len(plans),
-        sum(any(intent.failure for intent in plan.intents) for plan in plans),
-        len(changes),
-        sum(saga.state is State.COMMITTED for saga in changes),
-        len(clean),
-        len(undoing) - len(clean),
-        sum(any(_troubles(saga)) for saga in changes),
-        sum(saga.state.needs_person for saga in sagas),
-        sum(last_event(saga, *refusals) is not None for saga in sagas),
-        median(times) if times else None,
-        max(times, default=None),
+        **{each.name: sum(getattr(one, each.name) for one in marks) for each in fields(Marks)},
+        recover_median=median(times) if times else None,
+        recover_longest=max(times, default=None),
     )
     if rules is None or rules.level is Level.L4:
         return found
     lacks = tuple(_lacks(found, rules))
     return replace(found, next_level=Level(rules.level + 1).name, earned=not lacks, lacks=lacks)
-
-
-def _troubles(saga: Saga) -> list[bool]:
-    """For each try at an undo that did not go through cleanly, whether that was for a conflict."""
-    found = []
-    for event in saga.events:
-        if event.action in {Action.UNDO_FAILED, Action.UNDO_APPLIED}:
-            tables = event.arguments["outcome"]["tables"]
-            conflict = event.outcome == Code.CONFLICT or any(t["conflicts"] or t["overwritten"] for t in tables)
-            found += [conflict] if conflict or event.action == Action.UNDO_FAILED else []
-    return found
-
-
-def _recovery(saga: Saga) -> float | None:
-    undone = last_event(saga, Action.UNDO_APPLIED)
-    if saga.state is not State.ROLLED_BACK or undone is None:
-        return None
-    first = next(event for event in saga.events if event.action in {Action.STEP_APPLIED, Action.STEP_OPENED})
-    return (undone.time - first.time).total_seconds()
 
 
 def _lacks(found: DomainReport, rules: Rules) -> Iterator[str]:

@@ -58,5 +58,5 @@ def test_every_error_code_and_conflict_reason_is_explained():
 def test_links_lead_somewhere(source):
     for name, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", source.read_text()):
         target = source.parent / name if name else source
-        headings = re.findall(r"^#+ (.*)", target.read_text(), re.M)
+        headings = re.findall(r"^#+ (.*)", target.read_text(errors="replace"), re.M)
         assert anchor in ["", *(re.sub(r"[^\w -]", "", text.lower()).replace(" ", "-") for text in headings)]

@@ -22,14 +22,23 @@ from tests.scheduler.waiting import eventually, signs_of_life
 from tests.support import PostgresServer, free_port
 
 ROOT = Path(__file__).parents[2]
-USERS = ("dana", "tom")
+USERS = {"dana": "admin", "tom": "admin", "vic": "viewer", "otto": "admin"}
+INBOX_POLICY = """
+[defaults]
+owner = "dana"
+[domains.default]
+level = "L3"
+[domains.finance]
+level = "L2"
+approvers = ["tom"]
+"""
 SETTINGS = {
     "core": {
         "dags_are_paused_at_creation": False,
         "hostname_callable": "socket.gethostname",
         "dagbag_import_timeout": 120,
         "parallelism": 36,  # more than can wait at gates at once
-        "simple_auth_manager_users": ",".join(f"{user}:admin" for user in USERS),
+        "simple_auth_manager_users": ",".join(f"{user}:{role}" for user, role in USERS.items()),
     },
     "scheduler": {
         "max_dagruns_per_loop_to_schedule": 50,
@@ -114,6 +123,7 @@ class Cluster:
     environment: dict[str, str]
     metadata: psycopg.Connection
     password: str
+    inbox_settings: dict[str, str]
     services: list[Service] = field(default_factory=list)
     clients: dict[str, httpx.Client] = field(default_factory=dict)
 
@@ -163,13 +173,16 @@ def running_cluster(home: Path, postgres: PostgresServer, broker: str | None) ->
         with running(environment, "db", "migrate", preload=False) as migration:
             assert migration.process.wait() == 0, migration.log.read_text()
         metadata = stack.enter_context(psycopg.connect(database, autocommit=True))
-        cluster = Cluster(home, environment, metadata, password)
+        (policy := home / "inbox-policy.toml").write_text(INBOX_POLICY)
+        inbox = {"ledger_url": stack.enter_context(postgres.database()).url, "policy_file": str(policy)}
+        serving = variables({"rollback": inbox, "core": {"auth_manager": "tests.scheduler.auth.SimpleAuthManager"}})
+        cluster = Cluster(home, environment, metadata, password, inbox)
         signs_of_life.append(lambda: cluster.peek("SELECT max(end_date) FROM task_instance"))
         stack.callback(signs_of_life.clear)
         cluster.services += [
             stack.enter_context(service)
             for service in [
-                running(environment, "api-server", "--host", HOST, "--port", str(port), preload=False),
+                running(environment | serving, "api-server", "--host", HOST, "--port", str(port), preload=False),
                 running(environment, "scheduler", "--skip-serve-logs"),
                 running(environment, "dag-processor"),
                 running(environment, "triggerer", "--skip-serve-logs", preload=False),

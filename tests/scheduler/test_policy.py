@@ -42,6 +42,7 @@ def test_only_the_named_approver_lets_it_run_and_the_wait_holds_no_slot(scene):
     form = run.asks("s.approve")
     assert (scene.states, scene.cluster.api("GET", f"pools/{scene.name}")["open_slots"]) == (["awaiting_approval"], 1)
     assert "amount = amount + 1" in form["body"] and "1 updated" in form["body"]
+    assert "Airflow's database failed" not in form["body"]
     assert [mail.to for mail in scene.mails] == [["tom@example.com"]]
     with pytest.raises(AssertionError, match="403"):
         run.answer("s.approve", "Approve", "dana")

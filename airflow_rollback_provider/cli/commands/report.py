@@ -5,6 +5,7 @@ from __future__ import annotations
 from airflow_rollback_provider.cli import statuses
 from airflow_rollback_provider.cli.call import Call, Reply
 from airflow_rollback_provider.cli.page import Cell
+from airflow_rollback_provider.service.narration import span
 from airflow_rollback_provider.service.reporting import DEFAULT_DAYS, DomainReport
 
 _HEADERS = (
@@ -35,13 +36,6 @@ def execute(call: Call) -> Reply:
 
 def _row(report: DomainReport) -> list[Cell]:
     level = (report.level or "not in the policy") + ", held at L2" * report.tripped + ", halted" * report.halted
-    times = ", ".join(_span(each) for each in (report.recover_median, report.recover_longest) if each is not None)
+    times = ", ".join(span(each) for each in (report.recover_median, report.recover_longest) if each is not None)
     counts = [report.plans, report.changes, report.clean_rollbacks, report.unclean_rollbacks, report.conflicts]
     return [report.domain, level, *counts, times]
-
-
-def _span(seconds: float) -> str:
-    size, unit = next(
-        pair for pair in ((86_400, "d"), (3600, "h"), (60, "min"), (1, "s")) if seconds >= pair[0] or pair[0] == 1
-    )
-    return f"{seconds / size:.1f} {unit}"

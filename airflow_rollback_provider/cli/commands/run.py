@@ -10,7 +10,7 @@ from airflow_rollback_provider.cli import advice, downstream_views, policy_views
 from airflow_rollback_provider.cli.call import Call, Reply
 from airflow_rollback_provider.cli.migrations import has_ddl, migration_of
 from airflow_rollback_provider.core.changes import Batch, Parameters, Slice, Target
-from airflow_rollback_provider.core.errors import RollbackError
+from airflow_rollback_provider.core.errors import Code, RollbackError
 from airflow_rollback_provider.core.saga import State
 from airflow_rollback_provider.service import proposal_text, second_line
 from airflow_rollback_provider.service.results import Result
@@ -40,9 +40,11 @@ def execute(call: Call) -> Reply:
         return Reply(statuses.REFUSED, records.of_result(result), result.error)
     with call.meter.working("Running the change"):
         result = call.client.run(Target(args.db, args.conn_id), **request, dry_run=args.dry_run)
-    if args.wait and result.saga_id and result.state is State.AWAITING_APPROVAL:
+    if args.wait and result.saga_id and result.error and result.error.code == Code.NEEDS_APPROVAL:
         call.known |= {"saga_id": result.saga_id}
-        call.note(f"Saga {result.saga_id}: the {proposal_text.standing(call.client.saga(result.saga_id).awaited[0])}.")
+        call.note(
+            f"Saga {result.saga_id}: the {proposal_text.standing(call.client.saga(result.saga_id).approvals[-1])}."
+        )
         with call.meter.working("Waiting for approval"):
             result = call.client.wait_for_answer(result.saga_id)
         if result.state is State.RUNNING:

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 from airflow_rollback_provider.cli import advice, downstream_views, policy_views, records, statuses, views
 from airflow_rollback_provider.cli.call import Call, Reply
 from airflow_rollback_provider.cli.catching_up import CatchUp
@@ -13,7 +11,7 @@ from airflow_rollback_provider.core.folding import folded
 from airflow_rollback_provider.core.policy import NO_POLICY
 from airflow_rollback_provider.core.saga import Saga, State, StepState
 from airflow_rollback_provider.core.step_names import whole_step
-from airflow_rollback_provider.service import proposal_text
+from airflow_rollback_provider.service import narration, proposal_text
 from airflow_rollback_provider.service.dispatch import Dispatch, triggered_by
 from airflow_rollback_provider.service.results import result_of
 
@@ -78,7 +76,7 @@ def _describe(page: Page, saga: Saga) -> None:
     seen = set()
     for step in folded(saga).steps.values():
         # Each part of a step records the whole of its statements.
-        statements = (whole_step(step.name), _statements(step.request.get("change", {})))
+        statements = (whole_step(step.name), narration.statements(step.request.get("change", {})))
         _step(page, saga, step, "" if statements in seen else statements[1])
         seen.add(statements)
     reports = result_of(saga).steps
@@ -141,7 +139,7 @@ def _retention(saga: Saga) -> str:
 
 
 def _step(page: Page, saga: Saga, step: StepState, statements: str) -> None:
-    page.heading(f"Step {step.name}: {_standing(step)}")
+    page.heading(f"Step {step.name}: {narration.standing(step)}")
     if step.target:
         through = f" (connection {step.target.conn_id})" if step.target.conn_id else ""
         page.line(f"on {step.target.location}{through}", 2)
@@ -161,38 +159,3 @@ def _step(page: Page, saga: Saga, step: StepState, statements: str) -> None:
         page.problem(step.error)
     if step.last_undo and step.last_undo.problem:
         page.problem(step.last_undo.problem, "Undo failed")
-
-
-def _standing(step: StepState) -> str:
-    if step.idle:
-        return "it only read, and needs no undo"
-    if step.open:
-        return "waiting for work elsewhere" if step.parked else "still running, or cut off"
-    if step.in_doubt:
-        return "not known to have committed"
-    if step.plan is None:
-        return "withdrawn before it committed" if step.withdrawn else "not applied"
-    if effect := step.plan.effect:
-        ran = "ran" if step.finished else "did not finish, and may have taken effect"
-        if effect.reason:
-            return f"irreversible; it {ran}"
-        partly = "undone as far as it can be" if effect.kind else "its undo ran, unconfirmed"
-        undone = partly if step.remains else "undone, and confirmed"
-        return f"{effect.title}; {undone if step.undone else f'it {ran}'}"
-    if step.undone:
-        again = f", and tried again as {step.replaced_by}" if step.replaced_by else ""
-        return ("undone as far as it can be" if step.remains else "undone") + again
-    if step.plan.batch and not step.undos:
-        return f"in place: {'all' if step.finished else 'some'} of its {step.plan.batch.count:,} batches"
-    if not step.finished and not step.plan.batch:
-        return "started outside a transaction, and not finished" + " (window attribution)" * (
-            step.plan.attribution == "window"
-        )
-    return "partly undone" if step.undos else f"in place ({step.plan.attribution} attribution)"
-
-
-def _statements(change: dict[str, Any]) -> str:
-    if "select" in change:
-        return f"-- {change['mode']} into {change['into']['table']}\n{change['select']}"
-    sql = change.get("sql", "")
-    return sql if isinstance(sql, str) else ";\n".join(sql)

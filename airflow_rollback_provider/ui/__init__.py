@@ -1,0 +1,3 @@
+"""The inbox: an Airflow plugin with server-rendered pages, and the JSON routes under them."""
+
+PREFIX = "/rollback"
