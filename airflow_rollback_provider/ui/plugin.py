@@ -42,7 +42,7 @@ class RollbackPlugin(AirflowPlugin):
             "destination": "nav",
             "url_route": "rollback",
             "nav_top_level": True,
-            "icon": _icon("#27272a"),
+            "icon": _icon("#7f8ea3"),  # also seen on the dark ground of the chosen entry
             "icon_dark_mode": _icon("#e4e4e7"),
         },
         {
