@@ -27,11 +27,13 @@ def fill(home: Path, count: int) -> str:
     from airflow_rollback_provider.ledger.rows import link
     from airflow_rollback_provider.ledger.schema import ENTRIES
 
-    duckdb.connect(shop := str(home / "shop.duckdb")).execute("CREATE TABLE t AS SELECT 1 AS id, 1 AS n").close()
+    shop = f"duckdb:///{home}/shop.duckdb"
+    duckdb.connect(home / "shop.duckdb").execute("CREATE TABLE t AS SELECT 1 AS id, 1 AS n").close()
     client, change = RollbackClient(), "UPDATE t SET n = n + 1"
     good, undone = client.run(shop, change).saga_id, client.run(shop, change).saga_id
     client.undo(undone)
     held = client.run(shop, change, checks=[SqlCheck("SELECT * FROM t")]).saga_id
+    assert [client.saga(each).state for each in (good, undone, held)] == ["committed", "rolled_back", "held"]
     with closing(sqlite3.connect(home / "rollback-ledger.db")) as db, db:
         db.row_factory = sqlite3.Row
         rows = [dict(row) for row in db.execute(f"SELECT * FROM {ENTRIES.name} ORDER BY seq")]

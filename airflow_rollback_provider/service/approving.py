@@ -154,6 +154,9 @@ class Approving(Announcing):
         while (saga := self.saga(saga_id)).awaited:
             if self.chase(saga.id).pending:
                 time.sleep(POLL_SECONDS)
+        # Whoever refused it may not have stopped it yet.
+        if refusal := next(filter(None, map(refusal_of, saga.approvals)), None):
+            return self.settle(saga.id, refusal.problem)
         return result_of(saga) if saga.active else self.settle(saga.id)
 
     def _asked(self, saga_id: str, asker: str) -> tuple[Saga, Approval]:

@@ -10,6 +10,7 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from airflow_rollback_provider import Batch, RollbackError, Slice
+from airflow_rollback_provider.core.approvals import Answer
 from airflow_rollback_provider.core.changes import Backfill, SqlChange, Step, Target
 from airflow_rollback_provider.core.saga import SagaSpec
 from airflow_rollback_provider.service.gate import ApprovalNeeded
@@ -250,3 +251,11 @@ def test_the_same_command_takes_up_its_saga_after_the_level_is_raised(office, an
     office.rule("L3")
     result = office.run()
     assert (result.saga_id, result.state, office.warehouse.amounts()) == (saga_id, "committed", RAISED)
+
+
+def test_a_waiting_command_ends_at_a_rejection_that_has_not_stopped_its_saga_yet(office, monkeypatch):
+    office.rule("L2")
+    saga_id, approver = office.run().saga_id, office.person("lee")
+    monkeypatch.setattr(approver, "_conclude", lambda *_: None)
+    approver.answer(saga_id, Answer("reject"))
+    assert office.person().wait_for_answer(saga_id).state == "refused"
