@@ -41,6 +41,7 @@ LEFT_OUT = {
     "tests/scheduler/test_assets.py": 0,
     "tests/scheduler/test_backfills.py": 0,
     "tests/scheduler/test_dag_runs.py": 0,
+    "tests/scheduler/test_inbox.py": 0,
     "tests/scheduler/test_policy.py": 0,
     "tests/scheduler/": 4,
     "tests/warehouses/migrations/test_scenarios.py": 0,
