@@ -16,6 +16,7 @@ from pathlib import Path
 from airflow_rollback_provider.core.errors import Code, RollbackError
 from airflow_rollback_provider.core.saga import DEFAULT_RETENTION_DAYS, MAX_RETENTION_DAYS, check_retention
 from airflow_rollback_provider.provider_info import OPTIONS
+from airflow_rollback_provider.ui import PREFIX
 
 SECTION = "rollback"
 LEDGER_CONN_ID = "rollback_default"
@@ -83,7 +84,7 @@ def inbox_url() -> str:
     with suppress(configparser.Error, UnicodeDecodeError):
         parser.read(config_file(), encoding="utf-8")
         base = parser.get("api", "base_url", fallback="") if base is None else base
-    return f"{base.strip().rstrip('/')}/rollback" if base and "://" in base else ""
+    return f"{base.strip().rstrip('/')}{PREFIX}" if base and "://" in base else ""
 
 
 def sweep_interval() -> timedelta | None:

@@ -7,6 +7,8 @@ from urllib.parse import quote
 
 from airflow.sdk import BaseOperatorLink
 
+from airflow_rollback_provider.ui import PREFIX
+
 
 class SagaLink(BaseOperatorLink):
     name = "Saga"
@@ -16,7 +18,7 @@ class SagaLink(BaseOperatorLink):
 
         base = (conf.get("api", "base_url", fallback="") or "").rstrip("/")
         run = f"{ti_key.dag_id}/{quote(ti_key.run_id, safe='')}"
-        return f"{base}/rollback/runs/{run}?task={quote(ti_key.task_id)}"
+        return f"{base}{PREFIX}/runs/{run}?task={quote(ti_key.task_id)}"
 
 
 def with_saga_link(links: Any) -> Any:

@@ -8,7 +8,7 @@ from datetime import UTC, datetime
 from typing import Any
 
 from airflow_rollback_provider.core.approvals import Answer, Approval, Proposal
-from airflow_rollback_provider.core.changes import Parameters, Slice, SqlChange, Step, Target
+from airflow_rollback_provider.core.changes import Slice, SqlChange, Step, Target
 from airflow_rollback_provider.core.codec import load
 from airflow_rollback_provider.core.downstream import BlastRadius
 from airflow_rollback_provider.core.errors import Code, Problem, RollbackError
@@ -59,13 +59,9 @@ class Agents(Halting):
             with self.targets.confined([step.target]):
                 return self._attend(saga.spec, saga.id, [step], lambda it: self._run_all(it, [step]))
 
-    def is_migration(self, target: Target, text: str, parameters: Parameters = None) -> bool:
-        return self._is_migration(target, text, parameters)
-
-    def blast_radius_of(self, target: Target, change: SqlChange | Iterable[str]) -> BlastRadius:
-        """What rests on the tables that a change would write, or on named tables. Nothing is run."""
-        if not isinstance(change, SqlChange):
-            change = SqlChange("SELECT 1", [Slice(table) for table in change])
+    def blast_radius_of(self, target: Target, names: Iterable[str]) -> BlastRadius:
+        """What rests on these tables. Nothing is run."""
+        change = SqlChange("SELECT 1", [Slice(name) for name in names])
         with self.targets.open(self.targets.resolve(target)) as backend:
             tables = tuple(replace(table, saved="any") for table in backend.survey(change))
         return self._tracer(target.url is None).of_plans(target, [UndoPlan(tables)])

@@ -96,7 +96,7 @@ class SagaService(Commanding):
         change: SqlChange | Backfill | Migration
         if isinstance(sql, Backfill):
             change = replace(sql, writes=(*sql.writes, *writes), parameters=sql.parameters or parameters)
-        elif isinstance(sql, Migration) or (not writes and self._is_migration(target, sql, parameters)):
+        elif isinstance(sql, Migration) or (not writes and self.is_migration(target, sql, parameters)):
             change = sql if isinstance(sql, Migration) else Migration(sql)
             change = replace(change, parameters=change.parameters or parameters)
             if writes:
@@ -371,7 +371,7 @@ class SagaService(Commanding):
         except RollbackError as error:
             return [Finding("connection", "", error.problem)]
 
-    def _is_migration(self, target: Target, text: str | Sequence[str], parameters: Parameters) -> bool:
+    def is_migration(self, target: Target, text: str | Sequence[str], parameters: Parameters) -> bool:
         try:
             return is_migration(text, parameters, backend_for(self.targets.resolve(target).engine).dialect)
         except RollbackError:

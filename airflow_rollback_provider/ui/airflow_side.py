@@ -83,13 +83,11 @@ def answer_form(saga: Saga, approval: Approval, choice: str, values: dict[str, A
     from airflow.api_fastapi.core_api.datamodels.hitl import UpdateHITLDetailPayload
     from airflow.api_fastapi.core_api.routes.public.hitl import update_hitl_detail
 
-    task_id, _, index = approval.asker.partition("[")
+    task = _asking_task(saga, approval)
     with create_session(scoped=False) as session:
         update_hitl_detail(
-            dag_id=saga.spec.origin["dag_id"],
-            dag_run_id=saga.spec.origin["run_id"],
-            task_id=task_id,
-            map_index=int(index.rstrip("]") or -1),
+            dag_run_id=task.pop("run_id"),
+            **task,
             update_hitl_detail_payload=UpdateHITLDetailPayload(chosen_options=[choice], params_input=values),
             user=user,
             session=session,
@@ -101,9 +99,13 @@ def is_answered(saga: Saga, approval: Approval) -> bool:
     from airflow.models.hitl import HITLDetail
     from airflow.models.taskinstance import TaskInstance
 
-    task_id, _, index = approval.asker.partition("[")
-    task = {name: saga.spec.origin.get(name) for name in ("dag_id", "run_id")}
-    query = select(TaskInstance.id).filter_by(**task, task_id=task_id, map_index=int(index.rstrip("]") or -1))
+    query = select(TaskInstance.id).filter_by(**_asking_task(saga, approval))
     with create_session(scoped=False) as session:
         at = session.scalar(select(HITLDetail.responded_at).where(HITLDetail.ti_id == query.scalar_subquery()))
     return at is not None and at >= approval.since
+
+
+def _asking_task(saga: Saga, approval: Approval) -> dict[str, Any]:
+    task_id, _, index = approval.asker.partition("[")
+    run = {name: saga.spec.origin.get(name) for name in ("dag_id", "run_id")}
+    return run | {"task_id": task_id, "map_index": int(index.rstrip("]") or -1)}

@@ -17,6 +17,7 @@ import psutil
 
 from airflow_rollback_provider.cli.demo.home import PATIENCE, Home
 from airflow_rollback_provider.core.errors import Code, RollbackError
+from airflow_rollback_provider.ui import PREFIX
 
 HOST = "127.0.0.1"
 USER = "dana"
@@ -42,7 +43,7 @@ class Server:
     """Made before the story is told, so that the escalation links to the inbox."""
 
     def __init__(self, home: Home, port: int) -> None:
-        self.url = f"http://{HOST}:{port}/rollback/"
+        self.url = f"http://{HOST}:{port}{PREFIX}/"
         self.password = secrets.token_urlsafe(12)
         self._home, self._port = home, port
         self._processes: dict[str, subprocess.Popen[bytes]] = {}
