@@ -16,16 +16,20 @@ def place_of(task: Any) -> dict[str, str]:
     return {"file": dag.fileloc, "relative": dag.relative_fileloc or "", "dag_id": dag.dag_id, "task_id": task.task_id}
 
 
+def dag_bag(*args: Any, **kwargs: Any) -> Any:
+    """Airflow's `DagBag`, wherever this version keeps it."""
+    try:
+        make = pkgutil.resolve_name("airflow.dag_processing.dagbag:DagBag")
+    except ImportError:  # before Airflow 3.2
+        make = pkgutil.resolve_name("airflow.models.dagbag:DagBag")
+    return make(*args, **kwargs)
+
+
 def load_dag(place: Mapping[str, str]) -> Any:
     """Parse its file as it is now. `None` if this machine does not have it."""
-    try:
-        from airflow.dag_processing.dagbag import DagBag
-    except ImportError:  # before Airflow 3.2
-        DagBag = pkgutil.resolve_name("airflow.models.dagbag:DagBag")  # type: ignore[misc]
-
     for file in dict.fromkeys(str(path) for path in _candidates(place) if path.is_file()):
         with reading_connections():
-            bag: Any = DagBag(file, collect_dags=False)
+            bag = dag_bag(file, collect_dags=False)
             for dag in bag.process_file(file):
                 if dag.dag_id == place["dag_id"]:
                     return dag

@@ -147,11 +147,11 @@ class Dags:
         return self._load(name, dag_source(name, body, dag_args))
 
     def _load(self, name: str, source: str, dag_id: str | None = None) -> Any:
-        from airflow.dag_processing.dagbag import DagBag
+        from airflow_rollback_provider.hooks.dag_files import dag_bag
 
         path = self.folder / f"{name}.py"
         path.write_text(source)
-        bag = DagBag(path)
+        bag = dag_bag(path)
         assert not bag.import_errors, bag.import_errors
         return bag.dags[dag_id or name]
 

@@ -58,7 +58,7 @@ def test_a_failure_reverts_the_commits_around_another_persons(dags, repositories
 
 
 def test_templates_a_retry_and_the_undo_dag_with_no_dag_file(dags, repositories, ledger_path, monkeypatch, capsys):
-    from airflow.dag_processing.dagbag import DagBag
+    from airflow_rollback_provider.hooks.dag_files import dag_bag
 
     origin, _ = repositories
     previous, start = origin.tip, origin.tree
@@ -90,7 +90,7 @@ def test_templates_a_retry_and_the_undo_dag_with_no_dag_file(dags, repositories,
     Path(dag.fileloc).unlink()
     cli = Cli(str(ledger_path), capsys)
     assert f"to main of {origin.path}" in " ".join(cli("show", run.saga.id).out.split())
-    undo = DagBag(shutil.copy(EXAMPLES / "rollback_dags.py", dags.folder)).dags["rollback_undo"]
+    undo = dag_bag(shutil.copy(EXAMPLES / "rollback_dags.py", dags.folder)).dags["rollback_undo"]
     assert run_dag(undo, None, saga_id=run.saga.id).state == "success"
     assert (run.saga.state, origin.tree, origin.read(ORDERS)) == ("rolled_back", start, LINES)
 

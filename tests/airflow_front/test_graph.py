@@ -193,14 +193,14 @@ def test_a_step_outside_a_saga_is_refused():
 def test_parsing_opens_nothing_and_imports_nothing_heavy(ledger_path):
     program = f"""
 import sys
-from airflow.dag_processing.dagbag import DagBag
-from airflow.serialization.serialized_objects import DagSerialization
+from airflow_rollback_provider.hooks.dag_files import dag_bag
+from airflow.serialization.serialized_objects import BaseSerialization
 opened = []
 sys.addaudithook(lambda event, _: opened.append(event) if event in ("socket.connect", "sqlite3.connect") else None)
-bag = DagBag({str(EXAMPLES)!r})
+bag = dag_bag({str(EXAMPLES)!r})
 assert len(bag.dags) > 4 and not bag.import_errors, bag.import_errors
 for dag in bag.dags.values():
-    DagSerialization.to_dict(dag)
+    BaseSerialization.serialize(dag)
 heavy = ["duckdb", "psycopg", "great_expectations", "pandas", "airflow_rollback_provider.ledger"]
 print("found:", opened + [name for name in heavy if name in sys.modules])
 """

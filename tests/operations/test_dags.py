@@ -25,9 +25,9 @@ TWO_SAGAS = """
 
 @pytest.fixture
 def shipped(dags):
-    from airflow.dag_processing.dagbag import DagBag
+    from airflow_rollback_provider.hooks.dag_files import dag_bag
 
-    bag = DagBag(shutil.copy(EXAMPLES / "rollback_dags.py", dags.folder))
+    bag = dag_bag(shutil.copy(EXAMPLES / "rollback_dags.py", dags.folder))
     assert not bag.import_errors
     return bag.dags
 
@@ -54,11 +54,11 @@ def change_run(run: Run, state: str | None) -> None:
 
 
 def test_each_dag_belongs_to_the_file_that_imports_it(tmp_path):
-    from airflow.dag_processing.dagbag import DagBag
+    from airflow_rollback_provider.hooks.dag_files import dag_bag
 
     for name in ("rollback_sweeper", "rollback_undo"):
         (tmp_path / f"{name}.py").write_text(f"from airflow_rollback_provider.dags import {name}\n")
-    bag = DagBag(tmp_path)
+    bag = dag_bag(tmp_path)
     assert not bag.import_errors
     assert {name: dag.fileloc for name, dag in bag.dags.items()} == {
         name: str(tmp_path / f"{name}.py") for name in ("rollback_sweeper", "rollback_undo")

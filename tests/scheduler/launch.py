@@ -12,7 +12,7 @@ import airflow_rollback_provider
 
 OURS = ("backends", "checks", "effects", "ledger", "notifications", "operators", "service")
 THEIRS = (
-    "airflow.dag_processing.dagbag",
+    "airflow.dag_processing.processor",
     "airflow.providers.duckdb.hooks.duckdb",
     "airflow.providers.smtp.notifications.smtp",
     "airflow.sdk.execution_time.supervisor",
