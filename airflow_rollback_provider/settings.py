@@ -66,7 +66,7 @@ def read_settings() -> Settings:
     check_retention(days)
     remind, warn = (_span(name, values.pop(name)) for name in ("remind_minutes", "expiry_warning_days"))
     manifests, events = _paths(values.pop("dbt_manifests")), _flag("asset_events", values.pop("asset_events"))
-    values["policy_file"] = values["policy_file"] and str(airflow_home() / values["policy_file"])
+    values["policy_file"] = _from_home(values["policy_file"])
     return Settings(
         retention_days=days,
         lock_timeout=timeout,
@@ -90,6 +90,30 @@ def inbox_url() -> str:
 def sweep_interval() -> timedelta | None:
     """Read alone, since it is needed when a DAG is parsed, and other options may come from a secrets backend."""
     return _span("sweep_minutes", _read(["sweep_minutes"])["sweep_minutes"])
+
+
+def policy_path() -> str:
+    """Read alone, so that no secret is fetched. Empty if there is no policy."""
+    return _from_home(_read(["policy_file"])["policy_file"])
+
+
+def is_configured() -> bool:
+    """Whether any option differs from its default. No secret is fetched."""
+    plain = _read(name for name, option in OPTIONS.items() if not option["sensitive"])
+    secret = (name + form for name in OPTIONS.keys() - plain.keys() for form in ("", "_cmd", "_secret"))
+    changed = any(value != str(OPTIONS[name]["default"]) for name, value in plain.items())
+    return changed or any(is_set(SECTION, name) for name in secret)
+
+
+def is_set(section: str, name: str) -> bool:
+    parser = configparser.RawConfigParser(strict=False)
+    with suppress(configparser.Error, UnicodeDecodeError):
+        parser.read(config_file(), encoding="utf-8")
+    return bool(os.environ.get(f"AIRFLOW__{section}__{name}".upper()) or parser.get(section, name, fallback=""))
+
+
+def _from_home(path: str) -> str:
+    return path and str(airflow_home() / path)
 
 
 def _in_environment(*prefixes: str) -> bool:

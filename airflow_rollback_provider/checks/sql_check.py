@@ -62,6 +62,10 @@ class SqlCheck(BaseCheck):
         [(rows,)] = reader.query(f"{prefix}SELECT count(*) FROM {query} AS bad_rows")
         return [CheckResult(self.name, rows == 0, "no rows", counted(rows, "row"), self.severity)]
 
+    def query(self, dialect: str) -> str:
+        """With its values bound, and a name in the place of `{slice}`."""
+        return self._query(dialect)[0][1:-1]
+
     def _sharing_parameters(self, dialect: str) -> tuple[str | None, ...]:
         return (substitute(self.sql, "{slice}", SLICE, dialect), self.where)
 

@@ -80,6 +80,7 @@ def build(program: str) -> Parser:
     for name, summary, add_flags in (
         ("run", "run SQL as a saga, with its undo saved", _run),
         ("rehearse", "try migrations and their undos, and keep nothing", _rehearse),
+        ("lint", "find unsafe sagas in DAG files, with no database or connection", _lint),
         ("undo", "undo a saga or many, and keep other writers' data", _undo),
         ("reapply", "take back a saga's undo, as a new saga", _reapply),
         ("restore", "take a whole table back to before a saga, from the warehouse's history", _restore),
@@ -200,6 +201,23 @@ def _rehearse(parser: Parser) -> None:
     add = parser.add_argument
     add("--no-undo-files", action="store_true", help="ignore the undo files that are found, and derive every undo")
     add("--verbose", action="store_true", help="print the whole plan of each migration in a folder")
+
+
+def _lint(parser: Parser) -> None:
+    add = parser.add_argument
+    add("paths", nargs="+", metavar="DAGS_FOLDER", help="folders of DAGs, or DAG files")
+    add("--format", choices=("text", "json", "github"), default="text", help="github: annotations for its Actions")
+    add("--policy", metavar="FILE", help="default: [rollback] policy_file, or rollback-policy.toml in the folder")
+    repeated: dict[str, Any] = {"action": "append", "default": []}
+    add(
+        "--error",
+        metavar="CODE",
+        help="make its warnings errors, or with `all` every one's; may be repeated",
+        **repeated,
+    )
+    add("--dialect", metavar="[CONN_ID=]NAME", help="the SQL of one connection, or of all; may be repeated", **repeated)
+    add("--date", type=values.first_moment, help="the logical date for templates (default: 2024-03-01)")
+    add("--verbose", action="store_true", help="list what is waived, and what only a real run can tell")
 
 
 def _run(parser: Parser) -> None:
