@@ -11,6 +11,7 @@ from typing import Any
 
 from airflow_rollback_provider.core.errors import Code, RollbackError
 from airflow_rollback_provider.core.policy import Consequence, Level, Person, Policy, Rules
+from airflow_rollback_provider.core.slips import slip_at
 
 LONGEST_TEXT = 1 << 20
 LONGEST_WAIT_MINUTES = 60 * 24 * 90
@@ -28,7 +29,7 @@ def parse_policy(text: str, where: str = "The policy") -> Policy:
     try:
         if len(text) > LONGEST_TEXT:
             raise _Fault(f"it is longer than the limit of {LONGEST_TEXT:,} characters")
-        top = _table("the file", tomllib.loads(text), ("defaults", "domains", "people"))
+        top = _table("the file", _toml(text), ("defaults", "domains", "people"))
         defaults = _values("[defaults]", top.get("defaults", {}), _RULES)
         domains = {
             name: _rules(name, defaults | _values(f"[domains.{name}]", given, _RULES))
@@ -49,6 +50,14 @@ def unreadable(message: str) -> RollbackError:
     return RollbackError(
         Code.BAD_POLICY, message, "Mend it, and check it with `airflow-rollback policy`. Until then only undos run."
     )
+
+
+def _toml(text: str) -> dict[str, Any]:
+    try:
+        return tomllib.loads(text)
+    except tomllib.TOMLDecodeError as error:
+        place = re.search(r"at line (\d+), column (\d+)", str(error))
+        raise _Fault(f"{error}{slip_at(text, int(place[1]), int(place[2]), 'TOML') if place else ''}") from None
 
 
 def _rules(name: str, values: dict[str, Any]) -> Rules:
@@ -119,13 +128,13 @@ def _flag(value: Any) -> bool:
 
 def _count(value: Any) -> int:
     if type(value) is not int or not 0 <= value <= 1_000_000:
-        raise _Fault("a whole number, 0 or more")
+        raise _Fault("a whole number, 0 or more, without quotes")
     return value
 
 
 def _minutes(value: Any) -> float:
     if type(value) not in (int, float) or not 0 < value <= LONGEST_WAIT_MINUTES:
-        raise _Fault(f"a number above 0, and at most {LONGEST_WAIT_MINUTES:,}")
+        raise _Fault(f"a number above 0, and at most {LONGEST_WAIT_MINUTES:,}, without quotes")
     return float(value)
 
 

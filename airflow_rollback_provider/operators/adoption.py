@@ -14,8 +14,10 @@ from airflow_rollback_provider.core.errors import RollbackError
 from airflow_rollback_provider.operators.asking import RESUME, keep_answer
 from airflow_rollback_provider.operators.dates import require_dates
 from airflow_rollback_provider.operators.links import with_saga_link
+from airflow_rollback_provider.operators.template_files import reading_any_encoding
 
 if TYPE_CHECKING:
+    import jinja2
     from airflow.sdk import Context
 
 _FACETS = "get_openlineage_facets_on_"
@@ -131,10 +133,16 @@ def _wrappers(base: Any) -> dict[str, Any]:
         vars(task)["_saga_killed"] = True
         base.on_kill(task)
 
-    def render(task: Any, parent: Any, template_fields: Iterable[str], context: Context, *args: Any, **kw: Any) -> None:
+    def get_template_env(task: Any, *args: Any, **kwargs: Any) -> jinja2.Environment:
+        return reading_any_encoding(base.get_template_env(task, *args, **kwargs))
+
+    def render(
+        task: Any, parent: Any, template_fields: Iterable[str], context: Context, jinja_env: Any, *args: Any, **kw: Any
+    ) -> None:
         from airflow_rollback_provider.operators.saga_run import steer
 
-        own = partial(base._do_render_template_fields, task, parent, template_fields, context, *args, **kw)
+        jinja_env = reading_any_encoding(jinja_env)  # a mapped task brings its own
+        own = partial(base._do_render_template_fields, task, parent, template_fields, context, jinja_env, *args, **kw)
         if parent is not task or not task.saga_role.is_step:
             if parent is task:
                 steer(task, context)
@@ -167,6 +175,7 @@ def _wrappers(base: Any) -> dict[str, Any]:
         "resume_execution": resume_execution,
         "post_execute": post_execute,
         "on_kill": on_kill,
+        "get_template_env": get_template_env,
         "_do_render_template_fields": render,
         "_pre_execute_hook": _hidden("_pre_execute_hook"),
         "_post_execute_hook": _hidden("_post_execute_hook"),

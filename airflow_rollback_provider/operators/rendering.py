@@ -15,6 +15,7 @@ from airflow_rollback_provider.core.changes import Slice
 from airflow_rollback_provider.core.checks import Check
 from airflow_rollback_provider.core.errors import Code, RollbackError
 from airflow_rollback_provider.operators.dates import DATE_NAMES, no_logical_date
+from airflow_rollback_provider.operators.template_files import reading_any_encoding
 
 if TYPE_CHECKING:
     from airflow.sdk import BaseOperator, Context
@@ -55,7 +56,7 @@ class Renderer:
             return value if id(value) in self.seen and name == "writes" else self._each(name, value)
         if isinstance(value, Slice):
             return replace(value, **{f.name: self.value(f.name, getattr(value, f.name)) for f in fields(value)})
-        if name in _SQL_FIELDS and _names_a_file(value):
+        if name in _SQL_FIELDS and names_a_file(value):
             return self._render(f"the file {value}", self._read(os.fspath(value)))
         return self._render(name, value)
 
@@ -74,7 +75,7 @@ class Renderer:
 
     def _each(self, name: str, values: Sequence[Any]) -> list[Any]:
         final = id(values) in self.seen
-        return [item if final and not _names_a_file(item) else self.value(name, item) for item in values]
+        return [item if final and not names_a_file(item) else self.value(name, item) for item in values]
 
     def _check(self, check: Any) -> Any:
         ready = copy.copy(check)
@@ -92,7 +93,8 @@ class Renderer:
     def _render(self, name: str, value: Any) -> Any:
         self.templates.append(value)
         try:
-            return self.task.render_template(value, self.context, self.environment, self.seen)
+            environment = reading_any_encoding(self.environment or self.task.get_template_env())
+            return self.task.render_template(value, self.context, environment, self.seen)
         except Exception as error:
             reason = f"{type(error).__name__}: {error}"
         where = f"{name} of task {self.task.task_id}"
@@ -101,7 +103,7 @@ class Renderer:
         raise RollbackError(Code.BAD_ARGUMENT, f"The template in {where} failed ({reason}).", "Correct the template.")
 
 
-def _names_a_file(value: Any) -> bool:
+def names_a_file(value: Any) -> bool:
     if isinstance(value, str):
         return value.lower().endswith(".sql") and "\n" not in value and "-- " not in value
     return isinstance(value, os.PathLike)

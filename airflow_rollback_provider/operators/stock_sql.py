@@ -17,7 +17,7 @@ from airflow_rollback_provider.operators.dates import require_dates
 from airflow_rollback_provider.operators.failures import as_task
 from airflow_rollback_provider.operators.outside import digest_of_arguments
 from airflow_rollback_provider.operators.reading import READ_ONLY_VIOLATION, when_file_is_free
-from airflow_rollback_provider.operators.rendering import Renderer, as_tuple
+from airflow_rollback_provider.operators.rendering import Renderer, as_tuple, names_a_file
 from airflow_rollback_provider.operators.saga_run import SagaRun
 from airflow_rollback_provider.operators.step_run import StepRun
 from airflow_rollback_provider.operators.terms import StockRole, slices_of
@@ -173,6 +173,12 @@ class StockSqlPerformance(Performance):
         from airflow_rollback_provider.sql import bind_all
         from airflow_rollback_provider.sql.idle import statement_texts
 
+        if name := next((text for text in texts if names_a_file(text) and " " not in text), None):
+            raise RollbackError(
+                Code.BAD_FILE,
+                f"Airflow did not read {name!r}: it takes sql= for a file only if it ends in .sql, in lower case.",
+                "Rename the file, and give its name without a template.",
+            )
         dialect = backend_for(self._step.client.targets.resolve(self._target).engine).dialect
         return dialect, [statement_texts(text, dialect) for text in bind_all(texts, parameters, dialect)]
 

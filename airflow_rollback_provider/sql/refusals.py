@@ -6,6 +6,7 @@ import re
 from itertools import takewhile
 
 from airflow_rollback_provider.core.errors import RollbackError
+from airflow_rollback_provider.core.slips import invisible_in
 from airflow_rollback_provider.sql.tokens import Source, Tokens, at, keys, words
 
 _BOUNDARY = re.compile(r"(?:BEGIN|COMMIT|END)(?: WORK| TRANSACTION)?(?: AND NO CHAIN| READ WRITE)?|START TRANSACTION")
@@ -70,4 +71,6 @@ def refusal(source: Source, tokens: Tokens) -> RollbackError:
             # Only bare words are quoted, and none after an = or a string: a value may be a secret.
             leading = takewhile(lambda token: token.kind == "word" and token.key != "TO", tokens[:4])
             return source.refuse(first, " ".join(token.text[:63] for token in leading), fix)
+    if first.kind == "word" and (unseen := invisible_in(first.text)):
+        return source.bad(first.start, f"this word holds {unseen}", "Type it again.")
     return source.bad(first.start, "no statement starts like this", "Start with INSERT, UPDATE, DELETE or MERGE.")

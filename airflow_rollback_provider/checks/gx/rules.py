@@ -20,7 +20,7 @@ from great_expectations.validator.metrics_calculator import MetricsCalculator
 from airflow_rollback_provider.checks.base import SLICE
 from airflow_rollback_provider.checks.dialects import WAREHOUSES
 from airflow_rollback_provider.checks.gx.engine import ROWS_QUERY, unconnected_engine
-from airflow_rollback_provider.checks.gx.sources import Suite
+from airflow_rollback_provider.checks.gx.sources import Suite, spelt_as
 from airflow_rollback_provider.checks.query_text import as_subquery
 from airflow_rollback_provider.checks.warehouse_types import is_known
 from airflow_rollback_provider.core.errors import Code, RollbackError
@@ -31,6 +31,7 @@ ABOUT_COLUMNS = ("expect_table_columns_", "expect_column_to_exist")
 
 _CARRIED = ("severity", "description")
 _NOTES = ("meta", "notes", "id", "ge_cloud_id", "rendered_content", "expectation_context", "success_on_last_run")
+_KEYS = ("type", "expectation_type", "kwargs", *_CARRIED, *_NOTES)
 _OUTPUT_ARGUMENTS = ("result_format", "catch_exceptions", "include_config", "batch_id")
 _RETIRED_ARGUMENTS = ("parse_strings_as_datetimes", "allow_cross_type_comparisons", "output_strftime_format", "auto")
 _CRITERIA = ("value_set", "type_list", "type_", "column_set", "column_list", "value", "regex", "threshold")
@@ -90,7 +91,8 @@ def _declared(entry: Any) -> tuple[str, dict[str, Any]]:
         entry = {key: getattr(entry, key) for key in ("type", "kwargs", *_CARRIED)}
     if not isinstance(entry, Mapping):
         raise _UnusableError(f"is a {type(entry).__name__}, not a dict or a GX expectation")
-    _refuse_unknown("key", entry, ("type", "expectation_type", "kwargs", *_CARRIED, *_NOTES))
+    entry = spelt_as(_KEYS, entry)
+    _refuse_unknown("key", entry, _KEYS)
     kind, arguments = entry.get("type") or entry.get("expectation_type"), entry.get("kwargs") or {}
     if not isinstance(kind, str) or not isinstance(arguments, Mapping):
         raise _UnusableError("needs a 'type', and 'kwargs' as a dict")
@@ -100,15 +102,19 @@ def _declared(entry: Any) -> tuple[str, dict[str, Any]]:
 
 def _build(kind: str, arguments: dict[str, Any], parameters: dict[str, Any], dialect: str) -> Rule:
     kinds = registry.list_registered_expectation_implementations()
-    if kind not in kinds:
+    if kind not in kinds and (kind := kind.lower()) not in kinds:
         raise _UnusableError("is of a type that Great Expectations does not have", _suggest(kind, kinds))
     model = registry.get_expectation_impl(kind)
     fields = model.__fields__
+    names = [*fields, *(field.alias for field in fields.values())]
+    arguments = spelt_as(names, arguments)
+    if isinstance(severity := arguments.get("severity"), str):
+        arguments["severity"] = severity.strip().lower()
 
     declared = ExpectationConfiguration(kind, _modernised(arguments, fields))
     declared.process_suite_parameters(parameters)
     arguments = declared.kwargs
-    _refuse_unknown("argument", arguments, [*fields, *(field.alias for field in fields.values())])
+    _refuse_unknown("argument", arguments, names)
     _check_row_condition(arguments)
     if "unexpected_rows_query" in fields:
         query = arguments.get("unexpected_rows_query", fields["unexpected_rows_query"].default)

@@ -12,10 +12,12 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from airflow_rollback_provider.core.errors import Code, RollbackError
+from airflow_rollback_provider.core.slips import slip_at
 from airflow_rollback_provider.sql import mask
 from airflow_rollback_provider.sql.files import read_text
 
 _PROJECT_FILE = "great_expectations.yml"
+_TOP_KEYS = ("expectations", "suite_parameters", "evaluation_parameters", "type", "expectation_type")
 _FORMS = "Give a JSON file's path, a suite or expectations as dicts or GX objects, or a callable that returns them."
 
 
@@ -37,6 +39,16 @@ def read_suite(source: Any, project: str | None, search_path: Sequence[str]) -> 
     if not suite.entries:
         raise _bad(f"{label} has no expectations, so it could never fail.", "Add one, or remove the check.")
     return suite
+
+
+def spelt_as(known: Iterable[str], given: Mapping[Any, Any]) -> dict[Any, Any]:
+    """With each key in the letter case of a known one. One that would then be there twice stays as it is."""
+    spellings = {key.lower(): key for key in known}
+    spelt: dict[Any, Any] = {}
+    for key, value in given.items():
+        usual = spellings.get(str(key).lower(), key)
+        spelt[key if usual in given or usual in spelt else usual] = value
+    return spelt
 
 
 def _call(function: Any) -> Any:
@@ -63,6 +75,8 @@ def _call(function: Any) -> Any:
 
 
 def _unpack(source: Any, label: str) -> Suite:
+    if isinstance(source, Mapping):
+        source = spelt_as(_TOP_KEYS, source)
     if isinstance(source, Mapping) and "expectations" in source:
         entries = source["expectations"] or []
         parameters = source.get("suite_parameters") or source.get("evaluation_parameters") or {}
@@ -140,6 +154,9 @@ def _read_json(path: Path, label: str) -> Any:
         return json.loads(read_text(path), object_pairs_hook=_without_repeats)
     except RollbackError as error:
         raise _bad(error.message, error.fix) from None
+    except json.JSONDecodeError as error:
+        slip = slip_at(error.doc, error.lineno, error.colno, "JSON")
+        raise _bad(f"{label} is not valid JSON: {error}{slip}.", "Mend the file.") from None
     except (ValueError, RecursionError) as error:
         raise _bad(f"{label} is not valid JSON: {error}.", "Mend the file.") from None
 
