@@ -7,6 +7,7 @@ from importlib.metadata import entry_points
 
 from airflow_rollback_provider.backends.base import Backend
 from airflow_rollback_provider.core.errors import Code, RollbackError
+from airflow_rollback_provider.core.extras import missing_extra
 
 _ALIASES = {"postgresql": "postgres"}
 _EXTRAS = {"bigquery": "google"}
@@ -27,9 +28,5 @@ def backend_for(engine: str) -> type[Backend]:
     try:
         backend: type[Backend] = known[name].load()
     except ModuleNotFoundError as error:
-        raise RollbackError(
-            Code.MISSING_EXTRA,
-            f"The {name} back end needs the package {error.name}.",
-            f'In a clone of airflow-rollback-provider, run: pip install ".[{_EXTRAS.get(name, name)}]"',
-        ) from None
+        raise missing_extra(f"The {name} back end needs the package {error.name}.", _EXTRAS.get(name, name)) from None
     return backend

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 from urllib.parse import quote, urlencode
 
 from airflow_rollback_provider.core.errors import Code, RollbackError
+from airflow_rollback_provider.core.extras import missing_extra
 from airflow_rollback_provider.core.ports import Source
 from airflow_rollback_provider.hooks import databricks, git, lakes, warehouses
 from airflow_rollback_provider.hooks.secrets import find_connection, reading_connections
@@ -111,10 +112,8 @@ def _postgres(connection: Connection, hook_params: Mapping[str, Any]) -> Source:
         import psycopg  # noqa: F401
         from airflow.providers.postgres.hooks.postgres import PostgresHook
     except ImportError:
-        raise RollbackError(
-            Code.MISSING_EXTRA,
-            f"The connection {connection.conn_id!r} needs Airflow's Postgres provider and psycopg.",
-            'In a clone of airflow-rollback-provider, run: pip install ".[postgres]"',
+        raise missing_extra(
+            f"The connection {connection.conn_id!r} needs Airflow's Postgres provider and psycopg.", "postgres"
         ) from None
     hook = PostgresHook(postgres_conn_id=connection.conn_id, connection=connection, **hook_params)
 

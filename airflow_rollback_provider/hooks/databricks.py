@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 from urllib.parse import urlsplit
 
 from airflow_rollback_provider.core.errors import Code, RollbackError
+from airflow_rollback_provider.core.extras import missing_extra
 from airflow_rollback_provider.core.ports import Source
 from airflow_rollback_provider.core.urls import DATABRICKS_OPTIONS, databricks_location
 from airflow_rollback_provider.hooks.secrets import reading_connections
@@ -19,10 +20,8 @@ def source(connection: Connection, hook_params: Mapping[str, Any]) -> Source:
     try:
         from airflow.providers.databricks.hooks.databricks_sql import DatabricksSqlHook
     except ImportError:
-        raise RollbackError(
-            Code.MISSING_EXTRA,
-            f"The connection {connection.conn_id!r} needs Airflow's Databricks provider.",
-            'In a clone of airflow-rollback-provider, run: pip install ".[databricks]"',
+        raise missing_extra(
+            f"The connection {connection.conn_id!r} needs Airflow's Databricks provider.", "databricks"
         ) from None
     extra = connection.extra_dejson
     # The hook lets the connection's catalog win over its own argument.

@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
-from airflow_rollback_provider.core.errors import Code, RollbackError
+from airflow_rollback_provider.core.errors import RollbackError
+from airflow_rollback_provider.core.extras import missing_extra
 from airflow_rollback_provider.core.ports import Source
 from airflow_rollback_provider.core.urls import SNOWFLAKE_OPTIONS, bigquery_location, snowflake_location
 from airflow_rollback_provider.hooks.secrets import reading_connections
@@ -61,8 +62,4 @@ def _extra(connection: Connection, kind: str) -> dict[str, Any]:
 
 
 def _missing(connection: Connection, provider: str, extra: str) -> RollbackError:
-    return RollbackError(
-        Code.MISSING_EXTRA,
-        f"The connection {connection.conn_id!r} needs Airflow's {provider} provider.",
-        f'In a clone of airflow-rollback-provider, run: pip install ".[{extra}]"',
-    )
+    return missing_extra(f"The connection {connection.conn_id!r} needs Airflow's {provider} provider.", extra)

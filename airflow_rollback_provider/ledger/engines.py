@@ -8,7 +8,7 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from airflow_rollback_provider.core.errors import Code, RollbackError
+from airflow_rollback_provider.core.extras import missing_extra
 from airflow_rollback_provider.ledger.address import Address
 
 _ADVISORY_LOCK = int.from_bytes(b"rbledger")
@@ -33,11 +33,7 @@ def create_engine(address: Address, lock_timeout: float) -> sa.Engine:
         sa.event.listen(engine, "connect", _prepare_sqlite)
         return engine
     if find_spec("psycopg") is None:
-        raise RollbackError(
-            Code.MISSING_EXTRA,
-            "A ledger in Postgres needs psycopg.",
-            "Run: pip install 'airflow-rollback-provider[postgres]'",
-        )
+        raise missing_extra("A ledger in Postgres needs psycopg.", "postgres")
     defaults = {name: value for name, value in _POSTGRES_DEFAULTS.items() if name not in address.url.query}
     return sa.create_engine(
         address.url,

@@ -8,7 +8,7 @@ from airflow_rollback_provider.cli import statuses
 from airflow_rollback_provider.cli.call import Call, Reply
 from airflow_rollback_provider.client import RollbackClient, os_user
 from airflow_rollback_provider.core.changes import Target
-from airflow_rollback_provider.core.errors import Code, RollbackError
+from airflow_rollback_provider.core.extras import missing_extra
 
 
 def execute(call: Call) -> Reply:
@@ -21,11 +21,7 @@ def execute(call: Call) -> Reply:
     try:
         from mcp.server import MCPServer  # noqa: F401
     except ImportError:
-        raise RollbackError(
-            Code.MISSING_EXTRA,
-            "The MCP SDK, 2.0 or later, is not installed.",
-            'pip install "airflow-rollback-provider[mcp]"',
-        ) from None
+        raise missing_extra("The MCP SDK, 2.0 or later, is not installed.", "mcp") from None
     from airflow_rollback_provider.mcp.server import build
     from airflow_rollback_provider.mcp.tools import Tools
 

@@ -15,6 +15,7 @@ from typing import Any, NoReturn
 
 from airflow_rollback_provider.core.changes import one_of
 from airflow_rollback_provider.core.errors import Code, RollbackError
+from airflow_rollback_provider.core.extras import missing_extra
 
 COMMANDS = ("build", "run", "seed", "snapshot")
 _TYPES = {"run": "model", "seed": "seed", "snapshot": "snapshot"}
@@ -118,11 +119,10 @@ class DbtJob:
             )
         if found := which("dbt", path=Path(sys.executable).parent) or which("dbt", path=search):
             return str(Path(found).absolute())
-        raise RollbackError(
-            Code.MISSING_EXTRA,
+        raise missing_extra(
             "dbt is not installed.",
-            'In a clone of airflow-rollback-provider, run: pip install ".[dbt]" dbt-postgres (or the adapter that you '
-            "need). Or give dbt_executable.",
+            "dbt",
+            "Add the adapter that you need, such as dbt-postgres. Or give dbt_executable.",
         )
 
     def parsing(self) -> list[str]:
