@@ -5,5 +5,5 @@
   entry: airflow-rollback lint
   args: [dags]
   language: system
-  files: (?i)\.(py|sql|json|toml)$
+  files: (?i)\.(py|sql|json|toml|ya?ml|zip)$
   pass_filenames: false

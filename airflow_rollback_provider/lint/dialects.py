@@ -10,6 +10,7 @@ from typing import Any
 
 from airflow_rollback_provider.lint.job import ANY_CONNECTION, DIALECTS
 
+GUESSES = ("postgres", "duckdb", "snowflake", "bigquery")
 _BY_TYPE = {
     **{name: name for name in DIALECTS},
     "postgresql": "postgres",

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from contextlib import suppress
 from functools import cache
 from typing import Any
 
@@ -10,6 +11,7 @@ import duckdb
 import sqlglot
 from sqlglot import exp
 
+from airflow_rollback_provider.sql.lexing import WAREHOUSES
 from airflow_rollback_provider.sql.tokens import Source
 
 _LONGEST = 100_000
@@ -30,6 +32,7 @@ def check_grammar(text: str, dialect: str, before: str = "") -> None:
         if not is_judged or len(statement) > _LONGEST or (offset := _duckdb_fault(statement)) is None:
             continue
         if dialect == "duckdb" or tree_of(statement, dialect) is None:
+            offset = _sqlglot_fault(statement, dialect) if dialect in WAREHOUSES else offset
             at = min(tokens[0].start + max(offset - len(before), 0), tokens[-1].end)
             raise source.bad(at, f"no statement of {dialect} goes on like this")
 
@@ -40,6 +43,18 @@ def tree_of(statement: str, dialect: str) -> exp.Expression | None:
     except (sqlglot.errors.SqlglotError, RecursionError, ValueError, AttributeError, TypeError):
         return None
     return tree  # type: ignore[no-any-return]
+
+
+def _sqlglot_fault(statement: str, dialect: str) -> int:
+    """DuckDB would stop at the first word that only the warehouse knows."""
+    with suppress(Exception):
+        try:
+            sqlglot.parse_one(statement, read=dialect)
+        except sqlglot.errors.ParseError as error:
+            first = error.errors[0]
+            before = statement.split("\n")[: first["line"] - 1]
+            return int(sum(len(line) + 1 for line in before) + max(first["col"] - len(first["highlight"]), 0))
+    return 0
 
 
 def _duckdb_fault(statement: str) -> int | None:

@@ -93,6 +93,6 @@ class Inspection:
     def _work(self, task: Any, given: Mapping[str, Any]) -> Work:
         if "sql" in given and "configuration" not in given:
             given = {**given, "sql": self.places.sql_as_written(task, given["sql"])}
-        work = rendered(task, given, Sample(task, self.date))
+        work = rendered(task, given, Sample(task, self.date, mapped=given.get("params")))
         self.places.files |= dict.fromkeys(text.file for text in work.texts if text.file)
         return work

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import re
 import sys
 from collections.abc import Callable, Sequence
 from copy import copy
@@ -36,17 +37,18 @@ class Places:
         self._file = ""
         self._made: dict[int, tuple[Any, list[_Call]]] = {}
         self._edges: dict[tuple[int, int], list[_Call]] = {}
+        self._dags: list[Any] = []
         self._sql: dict[int, Any] = {}
         self.files: dict[str, None] = {}
 
     def watch(self) -> None:
-        _before(DAG, "__attrs_post_init__", self._note)
+        _before(DAG, "__attrs_post_init__", self._note_dag)
         _before(TaskGroup, "add", lambda group, node: self._note(node))
         _before(DAGNode, "_set_relatives", self._note_edges)
         _before(DAG, "resolve_template_files", self._note_sql)
 
     def begin(self, file: str) -> None:
-        self._file, self.files = file, {file: None}
+        self._file, self._dags, self.files = file, [], {file: None}
 
     def is_users(self, file: str) -> bool:
         path = Path(file)
@@ -73,12 +75,21 @@ class Places:
         named = [node for node, calls in self._made.values() if calls and vars(node).get("task_id") == task_id]
         return self.of(named[-1])[0] if task_id and named else None
 
+    def of_dag_in(self, message: str) -> Place:
+        """Of the file's DAG that it names, or else of its last."""
+        named = [dag for dag in self._dags if dag.dag_id in re.findall(r"[\w.-]*\w", message)] or self._dags
+        return self.of(named[-1])[-1] if named else Place(self._file)
+
     def sql_as_written(self, task: Any, now: Any) -> Any:
         """Airflow puts a file's text in the place of its name."""
         return self._sql.get(id(task), now)
 
     def _note(self, node: Any) -> None:
         self._made.setdefault(id(node), (node, self._calls()))
+
+    def _note_dag(self, dag: Any) -> None:
+        self._note(dag)
+        self._dags.append(dag)
 
     def _note_edges(self, node: Any, task_or_task_list: Any, upstream: bool = False, edge_modifier: Any = None) -> None:
         others = task_or_task_list if isinstance(task_or_task_list, Sequence) else [task_or_task_list]

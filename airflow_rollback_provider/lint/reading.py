@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -12,22 +11,18 @@ from airflow_rollback_provider.core.changes import Slice
 from airflow_rollback_provider.core.errors import RollbackError
 from airflow_rollback_provider.core.migrations import Migration
 from airflow_rollback_provider.core.names import split_name
+from airflow_rollback_provider.lint.dialects import GUESSES, has_back_end, type_of
 from airflow_rollback_provider.lint.grammar import check_grammar
 from airflow_rollback_provider.lint.works import Text, Work
+from airflow_rollback_provider.lint.writing import writes_anything
 from airflow_rollback_provider.operators.adoption import role_of
-from airflow_rollback_provider.operators.membership import is_a
+from airflow_rollback_provider.operators.membership import is_a, is_check
 from airflow_rollback_provider.operators.rendering import as_tuple
 from airflow_rollback_provider.operators.terms import StockRole
 from airflow_rollback_provider.sql.idle import idleness, statement_texts
 from airflow_rollback_provider.sql.lexing import WAREHOUSES
 from airflow_rollback_provider.sql.parameters import has_placeholders
 from airflow_rollback_provider.sql.staging import read_staged
-from airflow_rollback_provider.sql.tokens import Source, at, keys, words
-from airflow_rollback_provider.sql.warehouse_verbs import after_with, nested
-
-GUESSES = ("postgres", "duckdb", "snowflake", "bigquery")
-_DML = words("insert update delete merge")
-_WRITING = _DML | words("truncate copy load replace upsert create alter drop undrop grant revoke call exec execute do")
 
 
 class Written(NamedTuple):
@@ -73,30 +68,6 @@ def read(work: Work, dialect: str | None) -> Reading:
     return readings[0]
 
 
-def writes_anything(work: Work, dialect: str | None) -> bool:
-    """For a task that no back end runs, whose SQL may be any engine's."""
-    job = work.values.get("configuration", {})
-    if not job.get("dryRun") and ({"load", "copy"} & job.keys() or "destinationTable" in job.get("query", ())):
-        return True
-    if is_a(work.task, {"GCSToBigQueryOperator", "CopyFromExternalStageToSnowflakeOperator"}):
-        return True
-    return not job.get("dryRun") and any(_writes(text.sql, dialect) for text in work.sql("sql"))
-
-
-def _writes(text: str, dialect: str | None) -> bool:
-    for guess in [dialect] if dialect else GUESSES:
-        with suppress(RollbackError):
-            for tokens in Source(text, guess).statements():
-                verb = at(tokens, after_with(tokens)).key
-                inner = {at(level, 0).key for level in nested(tokens) if len(level) > 2 and level[1].key != "("}
-                is_temporary = verb == "CREATE" and {"TEMP", "TEMPORARY"} & set(keys(tokens[:5]))
-                writes = verb in _WRITING or _DML & inner or (verb == "SELECT" and "INTO" in keys(tokens))
-                if writes and not is_temporary and keys(tokens[:2]) != ["ALTER", "SESSION"]:
-                    return True
-            return False
-    return False
-
-
 def _read(work: Work, reading: Reading) -> None:
     task, parameters = work.task, work.values.get("parameters")
     is_backfill = is_a(task, {"BackfillOperator"})
@@ -114,6 +85,16 @@ def _read(work: Work, reading: Reading) -> None:
         reading.select = sql.check_query(bound, reading.dialect)
     if work.sql("sql") and (isinstance(role_of(task), StockRole) or is_a(task, {"StepOperator"})):
         _read_script(work, reading)
+    elif is_check(task) and _has_a_grammar(work):
+        for text in work.sql("sql"):
+            reading.at = text
+            check_grammar(_bound(text.sql, parameters, reading.dialect), reading.dialect)
+
+
+def _has_a_grammar(work: Work) -> bool:
+    """A check operator may ask any engine, or use BigQuery's legacy SQL."""
+    kind = type_of(work.values.get("conn_id"))
+    return (not kind or has_back_end(kind)) and not getattr(work.task, "use_legacy_sql", False)
 
 
 def _read_script(work: Work, reading: Reading) -> None:

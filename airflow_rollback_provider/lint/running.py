@@ -15,6 +15,7 @@ from airflow_rollback_provider.core.errors import Code, RollbackError
 from airflow_rollback_provider.lint.child import ask
 from airflow_rollback_provider.lint.findings import ERROR, WARNING, Finding, Report, Rule, Unchecked
 from airflow_rollback_provider.lint.job import ANY_CONNECTION, DIALECTS, Answer, Job
+from airflow_rollback_provider.lint.roots import folders_of, policy_beside
 from airflow_rollback_provider.lint.waivers import waive
 from airflow_rollback_provider.service.policies import PolicyFile
 from airflow_rollback_provider.settings import is_configured, policy_path
@@ -22,7 +23,6 @@ from airflow_rollback_provider.settings import is_configured, policy_path
 Where: TypeAlias = str | os.PathLike[str]
 Placed = TypeVar("Placed", Finding, Unchecked)
 
-POLICY_NAME = "rollback-policy.toml"
 SAMPLE_DATE = datetime(2024, 3, 1, tzinfo=UTC)
 
 
@@ -54,7 +54,8 @@ def lint(
             f"There is no DAG in {', '.join(map(str, roots))}.",
             "Give the DAGs' folder. Airflow reads only files that hold the words airflow and dag.",
         )
-    found = [*_policy_faults(policy_file), *_given_sweepers(found, answers, all(map(Path.is_dir, roots)))]
+    is_whole = all(folders_of(root)[-1] in roots for root in roots)
+    found = [*_policy_faults(policy_file), *_given_sweepers(found, answers, is_whole)]
     files = {file: False for answer in answers for file in answer.read}
     files |= {answer.file: answer.loaded for answer in answers}
     standing, waived = waive(found, files)
@@ -98,8 +99,7 @@ def _policy(given: Where | None, root: Path) -> str:
         if not os.path.isfile(given):  # noqa: PTH113
             raise RollbackError(Code.BAD_FILE, f"There is no policy file {os.fspath(given)!r}.", "Correct the path.")
         return str(Path(given).resolve())
-    beside = (root if root.is_dir() else root.parent) / POLICY_NAME
-    return policy_path() or (str(beside) if beside.is_file() else "")
+    return policy_path() or policy_beside(root)
 
 
 def _policy_faults(path: str) -> list[Finding]:
@@ -113,7 +113,7 @@ def _policy_faults(path: str) -> list[Finding]:
 
 
 def _given_sweepers(found: list[Finding], answers: list[Answer], whole_folders: bool) -> list[Finding]:
-    """The child judges each file alone. Beside single files, there may be a sweeper that was not looked at."""
+    """The child judges each file alone. Beside a part of a folder, there may be a sweeper that was not looked at."""
     if any(answer.sweeps for answer in answers):
         return [each for each in found if each.code != Rule.NO_SWEEPER]
     return [

@@ -43,11 +43,17 @@ class Unknown:
 
 
 class _Params(dict[str, Any]):
-    """Notes which are read."""
+    """Notes which are read. With `others`, it may hold any key."""
 
-    def __init__(self, values: Mapping[str, Any], read: set[str]) -> None:
+    def __init__(self, values: Mapping[str, Any], read: set[str], others: Unknown | None = None) -> None:
         super().__init__(values)
-        self._read = read
+        self._read, self._others = read, others
+
+    def __missing__(self, name: str) -> Unknown:
+        if self._others is None:
+            raise KeyError(name)
+        self._read.discard(name)
+        return self._others()
 
     def __getitem__(self, name: str) -> Any:
         self._read.add(name)
@@ -56,6 +62,14 @@ class _Params(dict[str, Any]):
     def get(self, name: str, default: Any = None) -> Any:
         self._read.add(name)
         return super().get(name, default)
+
+    def items(self) -> Any:
+        self._read.update(self)
+        return super().items()
+
+    def values(self) -> Any:
+        self._read.update(self)
+        return super().values()
 
 
 class _Conf(_Params):
@@ -80,19 +94,22 @@ def params_of(task: Any) -> dict[str, Any]:
 class Sample:
     """
     :param conf: what the run was triggered with.
+    :param mapped: the params that a mapped task is expanded with, or a stand-in for them.
     :ivar asked: the sources of the stand-ins that were used.
     :ivar read: the names that were looked up in `params` or in `dag_run.conf`.
     """
 
-    def __init__(self, task: Any, date: datetime, conf: Mapping[str, Any] | None = None) -> None:
+    def __init__(self, task: Any, date: datetime, conf: Mapping[str, Any] | None = None, mapped: Any = None) -> None:
         self.asked: list[str] = []
         self.read: set[str] = set()
         start = pendulum.instance(date)
         end, run_id = start + timedelta(days=1), f"scheduled__{start.isoformat()}"
-        values = {name: self._default(name, param) for name, param in params_of(task).items()} | dict(conf or {})
+        values = {name: self._default(name, param) for name, param in params_of(task).items()}
+        values |= {**(conf or {}), **(mapped if isinstance(mapped, Mapping) else {})}
         run = {"logical_date": start, "data_interval_start": start, "data_interval_end": end, "run_id": run_id}
         ids = {"dag_id": task.dag_id, "task_id": task.task_id, "run_id": run_id}
         ti = Unknown(self.asked, "an earlier task's result", ids | {"try_number": 1, "map_index": -1})
+        others = None if isinstance(mapped, Mapping | None) else ti
         given = _Conf(conf or {}, self.read, self.asked)
         self.context: Any = {
             **{name: Unknown(self.asked, name) for name in Context.__annotations__},
@@ -104,7 +121,7 @@ class Sample:
             "var": Unknown(self.asked, "a variable"),
             "conn": Unknown(self.asked, "a connection"),
             "macros": Unknown(self.asked, "a plugin's macro", vars(macros)),
-            "params": _Params(values, self.read),
+            "params": _Params(values, self.read, others),
             "dag_run": Unknown(self.asked, "dag_run", ids | run | {"run_after": end, "conf": given}),
             "ds": start.strftime("%Y-%m-%d"),
             "ds_nodash": start.strftime("%Y%m%d"),

@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 import re
 import tokenize
+import zipfile
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -77,7 +78,7 @@ def _comments(file: str) -> Iterator[tuple[int, range, str]]:
             lines = read_text(file).split("\n")
             marked = ((number, _MARK.search(line)) for number, line in enumerate(lines, 1))
             yield from ((number, range(1, len(lines) + 2), match[1]) for number, match in marked if match)
-        elif b"rollback-lint" in (source := Path(file).read_bytes()).lower():
+        elif b"rollback-lint" in (source := _source(Path(file))).lower():
             spans = _statements(ast.parse(source))
             for token in tokenize.tokenize(iter(source.splitlines(keepends=True)).__next__):
                 is_text = token.type != tokenize.COMMENT
@@ -86,6 +87,11 @@ def _comments(file: str) -> Iterator[tuple[int, range, str]]:
                         number = token.start[0] + offset
                         text = match[1].partition("\\n")[0].rstrip("\"'") if is_text else match[1]
                         yield number, next((span for span in spans if number < span.stop), range(0)), text
+
+
+def _source(file: Path) -> bytes:
+    archive = next(filter(Path.is_file, file.parents), None)
+    return (zipfile.Path(archive, file.relative_to(archive).as_posix()) if archive else file).read_bytes()
 
 
 def _statements(tree: ast.Module) -> list[range]:

@@ -19,13 +19,14 @@ from airflow_rollback_provider.lint.import_errors import finding_of
 from airflow_rollback_provider.lint.inspection import Inspection
 from airflow_rollback_provider.lint.job import Answer, Job
 from airflow_rollback_provider.lint.places import Places
+from airflow_rollback_provider.lint.roots import folders_of
 from airflow_rollback_provider.lint.rules import RULES
 from airflow_rollback_provider.lint.rules.schedule import sweeps
 
 
 def main(asked: str, answered: str) -> None:
     job = load(Job, json.loads(Path(asked).read_text()))
-    folders = [str(path if path.is_dir() else path.parent) for path in map(Path, job.paths)]
+    folders = [str(folder) for path in job.paths for folder in folders_of(Path(path))]
     sys.path += [entry for entry in (*folders, *job.import_path) if entry not in sys.path]
     sys.dont_write_bytecode = True
     places, bag = Places(folders), dag_bag(folders[0], collect_dags=False)

@@ -10,6 +10,8 @@ from dataclasses import dataclass, field
 from itertools import islice, product
 from typing import Any, NamedTuple
 
+from airflow.sdk.definitions.param import DagParam
+
 from airflow_rollback_provider.core.changes import Slice
 from airflow_rollback_provider.core.errors import Code, RollbackError
 from airflow_rollback_provider.lint.samples import MARK, Sample
@@ -17,10 +19,14 @@ from airflow_rollback_provider.operators.adoption import role_of
 from airflow_rollback_provider.operators.membership import conn_id_of, is_a
 from airflow_rollback_provider.operators.rendering import Renderer, as_tuple, names_a_file
 from airflow_rollback_provider.operators.terms import slices_of
+from airflow_rollback_provider.sql.files import read_text
 
 MOST_MAPPED = 20
 _OWN = ("writes", "checks", "pre_checks", "parameters", "sole_writer", "accept", "accepted_by")
 _BACKFILL = ("table", "where", "select", "source")
+_INCLUDE = re.compile(r"""\{%[-+]?\s*include\s+["']([^"']+)""")
+_QUOTED = re.compile(r"--.*|'[^']*'|`[^`]*`")
+_BARE = re.compile(rf"(?<![a-z_])(?<![a-z_]\.){MARK}(?![a-z_.])", re.I)
 _SURELY_BROKEN = re.compile(r"failed \((UndefinedError|Template\w+)")
 
 
@@ -58,6 +64,12 @@ class Work:
         return (*own, *self.values.get("writes", ()))
 
     @property
+    def has_known_shape(self) -> bool:
+        """No stand-in could be more than a value in quotes, or a part of a name."""
+        texts = (_QUOTED.sub("''", text.sql) for text in self.all_sql)
+        return self.given.keys() - {"params"} <= self.values.keys() and not any(map(_BARE.search, texts))
+
+    @property
     def all_sql(self) -> Iterator[Text]:
         """With the conditions of its slices, and the SQL of its checks."""
         yield from self.texts
@@ -70,7 +82,8 @@ class Work:
 def arguments(task: Any) -> list[dict[str, Any]]:
     """Those that the rules read. A task that is mapped over a literal list has a set for each of its first items."""
     base = dict(getattr(task, "partial_kwargs", None) or vars(task))
-    return [_chosen(task, {**base, **own}) for own in islice(_expansions(task), MOST_MAPPED)] or [_chosen(task, base)]
+    expansions = list(islice(_expansions(task), MOST_MAPPED)) or [{}]
+    return [_chosen(task, {**base, **own}) | {"params": _later(own.get("params"))} for own in expansions]
 
 
 def _expansions(task: Any) -> Iterator[Mapping[str, Any]]:
@@ -81,7 +94,8 @@ def _expansions(task: Any) -> Iterator[Mapping[str, Any]]:
     elif isinstance(given, list) and all(isinstance(each, Mapping) for each in given):
         yield from given
     else:
-        yield {name: _Later() for name in ("sql", *_BACKFILL, "checks") if task.partial_kwargs.get(name) is None}
+        names = ("sql", *_BACKFILL, "checks", "parameters")
+        yield {"params": _Later(), **{name: _Later() for name in names if task.partial_kwargs.get(name) is None}}
 
 
 def _chosen(task: Any, given: Mapping[str, Any]) -> dict[str, Any]:
@@ -105,6 +119,8 @@ class _Later:
 
 
 def _later(value: Any) -> Any:
+    if isinstance(value, DagParam):
+        return f"{{{{ params[{value._name!r}] }}}}"
     if isinstance(value, list | tuple):
         return [_later(each) for each in value]
     if isinstance(value, dict):
@@ -115,9 +131,8 @@ def _later(value: Any) -> Any:
 
 def rendered(task: Any, given: Mapping[str, Any], sample: Sample) -> Work:
     work, renderer = Work(task, given), Renderer(task, sample.context)
-    for name, value in given.items():
-        before = len(sample.asked)
-        value = _later(value)
+    for name in (each for each in given if each != "params"):
+        before, value = len(sample.asked), _later(given[name])
         if any(isinstance(each, _Later) for each in as_tuple(value)):
             work.unknown.append("an earlier task's result")
             continue
@@ -135,8 +150,20 @@ def rendered(task: Any, given: Mapping[str, Any], sample: Sample) -> Work:
             work.faults[name] = error
         if name not in {"conn_id", "source", "parameters"}:
             work.unknown += sample.asked[before:]
-    work.templates = renderer.templates
+    work.templates = [*renderer.templates, *_included(renderer)]
     return work
+
+
+def _included(renderer: Renderer) -> list[str]:
+    """The text of each file that a template includes by a constant name, at any depth."""
+    found: dict[str, str] = {}
+    queue = [each for each in renderer.templates if isinstance(each, str)]
+    while queue:
+        for name in set(_INCLUDE.findall(queue.pop())) - found.keys():
+            with suppress(RollbackError):
+                found[name] = read_text(renderer.find(name))
+                queue.append(found[name])
+    return list(found.values())
 
 
 def _render(work: Work, renderer: Renderer, name: str, value: Any) -> None:

@@ -34,6 +34,8 @@ NOT_NULL = '{"type": "expect_column_values_to_not_be_null", "kwargs": {"column":
 FILES = {
     "sql/good.sql": "-- the day's repair\nUPDATE orders SET amount = 0 WHERE day = '{{ ds }}';\n",
     "sql/broken.sql": "UPDATE orders SET amount = 0;\n\nDELETE FROM orders WHERE day = ; -- <- RL301\n",
+    "sql/outer.sql": "DELETE FROM orders WHERE {% include 'sql/inner.sql' %}",
+    "sql/inner.sql": "at >= '{{ data_interval_start }}' AND at < '{{ data_interval_end }}'",
     "sql/stock.sql": "DELETE FROM orders;\nDELETE FROM orders WHERE (day = 1; -- <- RL301\n",
     "suites/good.json": f'{{"expectations": [{NOT_NULL}]}}',
     "suites/broken.json": f'{{"expectations": [\n{NOT_NULL}\n] "<- RL302"}}',
@@ -99,6 +101,7 @@ def protected(more, mark="", group="", conn_id="db"):
 A = "a = Change(task_id='a', sql=FIX, **STEP)"
 MAIL = "mail = saga.irreversible(BashOperator(task_id='mail', bash_command='send'), 'it is read')"
 GROUP = "with SagaTaskGroup('s', {}):  {}\n    Change(task_id='a', sql=FIX, **STEP)"
+BY_PARAM = "Change.partial(task_id='a', sql='DELETE FROM {{ params.t }} WHERE id = 1', **STEP)"
 STRAY = "# <- RL304"
 TEXT = "# <- RL305"
 
@@ -108,6 +111,7 @@ BAD = {
     "import_exits": dag("raise SystemExit(3)  # <- RL101"),
     "import_kills": "# airflow dag <- RL101\nimport os\nos._exit(7)\n",
     "import_needs_a_variable": dag("Variable.get('region')  # <~ RL101"),
+    "import_bad_schedule": dag("pass", "schedule='61 * * * *'").replace("as dag:", "as dag:  # <- RL101"),
     "owner_left_out": dag(GROUP.format("", "# <- RL102")),
     "owner_blank": dag(GROUP.format("owner=' '", "# <- RL102")),
     "domain": dag(GROUP.format("owner='dana', domain='sales'", "# <- RL103")),
@@ -126,6 +130,13 @@ BAD = {
     "check_only_warns": saga(
         "Change(task_id='a', conn_id='db', sql=FIX, checks=[SqlCheck('SELECT 1', severity='warning')])  # <- RL202"
     ),
+    "check_suite_only_warns": saga(
+        f"Change(task_id='a', conn_id='db', sql=FIX,  # <- RL202\n  checks=[Expectations([{NOT_NULL} | WARNS])])"
+    ).replace("WARNS", "{'severity': 'warning'}"),
+    "expectation_beside_a_variable": checked(
+        "Expectations([{'type': 'expect_luck'}], table='{{ var.value.t }}')", "# <- RL303"
+    ),
+    "interval_included": scheduled("None", "# <- RL404", "'sql/outer.sql'"),
     "check_of_another_table": saga(
         f"b = Change(task_id='b', conn_id='db', sql='DELETE FROM t')  # <- RL202\n{A}\nb >> a"
     ),
@@ -142,6 +153,24 @@ BAD = {
     ),
     "outside_mysql": dag("Stock(task_id='a', conn_id='my', sql='REPLACE INTO `t` VALUES (1)')  # <~ RL204"),
     "outside_mapped": dag("Stock.partial(task_id='a', conn_id='db').expand(sql=['SELECT 1', FIX])  # <~ RL204"),
+    "outside_block": dag("Stock(task_id='a', conn_id='db', sql='IF x THEN DELETE d.t WHERE y; END IF')  # <~ RL204"),
+    "outside_unrendered": dag("Stock(task_id='a', conn_id='db', sql='DELETE FROM {{ gone }}')  # <~ RL204"),
+    "outside_past_a_temporary": dag(
+        "Stock(task_id='a', conn_id='db', sql='CREATE TEMP TABLE t (a int); DELETE FROM t.u')  # <~ RL204"
+    ),
+    "outside_transfer": dag(
+        "from airflow.providers.common.sql.operators.generic_transfer import GenericTransfer as Move\n"
+        "Move(task_id='a', sql='SELECT 1', destination_table='t',  # <~ RL204\n"
+        "  source_conn_id='a', destination_conn_id='b')"
+    ),
+    "sql_beside_a_variable": change(
+        "DELET FROM {{ var.value.schema }}.t WHERE a = '{{ var.value.a }}'", mark="# <- RL301"
+    ),
+    "sql_check_operator": saga("SQLCheckOperator(task_id='c', conn_id='db', sql='SELECT count(*')  # <- RL301"),
+    "sql_line_on_a_warehouse": saga(
+        "Change(task_id='a', conn_id='snow', checks=[CHECK], sql='''\n"
+        "UPDATE t SET a = v:x.y\nWHERE b = = 1 -- <- RL301\n''')"
+    ),
     "sql_verb": change("UPDAT orders SET amount = 0", mark="# <- RL301"),
     "sql_keyword": change("UPDATE orders SET amount = 0 WHER id = 1", mark="# <- RL301"),
     "sql_duckdb": change("INSERT INTO t SELECT a,, b FROM u", mark="# <- RL301", conn_id="duck"),
@@ -163,6 +192,7 @@ BAD = {
     "expectation_inline": checked("Expectations([{'type': 'expect_column_to_exists'}])", "# <- RL303"),
     "slice_other_table": fenced("DELETE FROM raw.totals WHERE day = '{{ ds }}'", STRAY),
     "slice_other_schema": fenced("DELETE FROM mart.orders WHERE day = '{{ ds }}'", STRAY),
+    "slice_beside_a_variable": fenced("DELETE FROM raw.totals WHERE a = '{{ var.value.a }}'", STRAY),
     "slice_no_where": fenced("UPDATE raw.orders SET amount = 0", STRAY),
     "slice_truncate": fenced("TRUNCATE raw.orders", STRAY),
     "slice_other_day": fenced("DELETE FROM raw.orders o WHERE o.day = '{{ macros.ds_add(ds, -1) }}' AND id = 1", STRAY),
@@ -181,6 +211,9 @@ BAD = {
     "param_upper": typed("'x'", TEXT, "'{{ params[\"p\"] | upper }}'"),
     "param_behind_a_flag": typed("'x', 'on': False", TEXT, "'{% if params.on %}{{ params.p }}{% endif %}'"),
     "param_conf": typed("1", TEXT, '\'{{ dag_run.conf.get("who", "me") }}\''),
+    "param_in_a_loop": typed("'x'", TEXT, "'{% for name, value in params.items() %}{{ value }}{% endfor %}'"),
+    "param_of_the_dag": saga(f"Change(task_id='a', sql=dag.param('sql', FIX), **STEP)  {TEXT}"),
+    "template_only_when_deployed": change("x.sql", mark="# <~ RL306", args="template_searchpath='/no/such/include'"),
     "param_bare_number": typed("5", "# <~ RL305", "{{ params.p }}"),
     "template_typo": change("DELETE FROM t WHERE day = '{{ dss }}'", mark="# <- RL306"),
     "template_no_file": change("sql/gone.sql", mark="# <- RL306"),
@@ -190,7 +223,12 @@ BAD = {
         f"{A}\nb = Change(task_id='b', sql=FIX, **STEP)", "p = Empty(task_id='p')\na >> p\np >> b  # <- RL401"
     ),
     "edge_from_begin": after("saga.begin >> Empty(task_id='p')  # <- RL401"),
+    "edge_past_a_teardown": after("saga >> Empty(task_id='t').as_teardown() >> Empty(task_id='p')  # <- RL401"),
     "rule_all_done": after("saga >> Empty(task_id='p', trigger_rule='all_done')  # <- RL402"),
+    "rule_of_the_next_saga": after(
+        "with SagaTaskGroup('t', owner='dana') as t:\n"
+        "    Change(task_id='b', sql=FIX, trigger_rule='all_done', **STEP)  # <- RL402\nsaga >> t"
+    ),
     "rule_further_on": after(
         "saga >> Empty(task_id='p') >> Empty(task_id='q', trigger_rule='none_skipped')  # <- RL402"
     ),
@@ -242,6 +280,18 @@ NEAR = {
     "outside_query": dag(
         "Stock(task_id='a', conn_id='db', sql=\"SELECT replace(a, 'DELETE FROM t', '') FROM t -- UPDATE\")"
     ),
+    "outside_scratch": dag(
+        "Stock(task_id='a', conn_id='db', sql='CREATE TEMP TABLE t (a int); INSERT INTO t SELECT 1; DROP TABLE t')"
+    ),
+    "outside_export": dag("Stock(task_id='a', conn_id='duck', sql='LOAD httpfs; COPY (FROM t) TO STDOUT')"),
+    "sql_check_on_another_engine": saga(
+        "SQLCheckOperator(task_id='c', conn_id='my', sql='SELECT a SOUNDS LIKE b FROM t PROCEDURE ANALYSE()')"
+    ),
+    "sql_with_a_number_to_come": change("DELETE FROM t WHERE a > 0.{{ var.value.n }}", conn_id="duck"),
+    "param_of_the_dag_bound": change("DELETE FROM t WHERE a = :a", "parameters={'a': dag.param('a', 'x')},"),
+    "param_mapped": saga(f"{BY_PARAM}.expand(params=[{{'t': 'a'}}, {{'t': 'b'}}])"),
+    "param_mapped_over_a_result": saga(f"{BY_PARAM}.expand(params=saga.read_only(task(noop)()))"),
+    "edge_beside_a_teardown": after("p = Empty(task_id='p')\nsaga >> Empty(task_id='t').as_teardown() >> p\nsaga >> p"),
     "outside_temporary": dag("Stock(task_id='a', conn_id='db', sql='SET x = 1; CREATE TEMP TABLE t AS SELECT 1')"),
     "sql_file": change("sql/good.sql"),
     "sql_postgres": change(

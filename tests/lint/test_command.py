@@ -1,5 +1,6 @@
 import json
 import shutil
+import zipfile
 from pathlib import Path
 
 import pytest
@@ -90,6 +91,23 @@ def test_a_broken_policy_a_dialect_and_a_file_saved_on_windows(repository, lint)
     for start in ("policy.toml:10: error RL106", "dags/snow.py:19: error RL301", "dags/slow.py:16: warning RL405"):
         assert f"\n{start} " in f"\n{out}"
     assert "dags/waived.py:19: waived RL202 a scratch table" in out
+
+
+@pytest.mark.slow
+def test_a_subfolder_has_the_modules_and_the_policy_of_its_dags_folder(repository, lint):
+    Path("dags/rollback-policy.toml").write_text(POLICY)
+    Path("dags/factory.py").write_text(
+        BAD["check_none"].replace("with DAG('NAME',", "def make(name):\n  with DAG(name,")
+    )
+    Path("dags/team").mkdir()
+    Path("dags/team/made.py").write_text("# airflow dags\nfrom factory import make\nmake('one')\nmake('two')\n")
+    with zipfile.ZipFile("dags/team/packed.zip", "w") as archive:
+        archive.writestr("packed.py", NEAR["waiver_above"])
+
+    status, out = lint("dags/team", "--format", "github")
+
+    assert (status, out.count("file=dags/factory.py,line=19,title=RL202")) == (1, 2)
+    assert all(part in out for part in ("(DAG one)", "(DAG two)", "1 waived", "dags/rollback-policy.toml"))
 
 
 @pytest.mark.parametrize(

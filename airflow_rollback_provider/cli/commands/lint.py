@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+from pathlib import Path
 from typing import Any
 
 from airflow_rollback_provider.cli import statuses
@@ -42,9 +43,15 @@ def _record(finding: Finding) -> dict[str, Any]:
     return {name: getattr(finding, name) for name in names} | {"rule": Rule(finding.code).label}
 
 
+def _said(finding: Finding) -> str:
+    """One line of a factory makes many DAGs, so the DAG is named unless its file's name does that."""
+    is_plain = finding.shared or finding.dag_id in (None, Path(finding.file).stem)
+    return finding.message if is_plain else f"{finding.message} (DAG {finding.dag_id})"
+
+
 def _describe(page: Page, finding: Finding) -> None:
     kind = (f"{finding.severity} {finding.code}", "bold red" if finding.severity == ERROR else "yellow")
-    page.say(f"{finding.file}:{finding.line}: ", kind, f" {finding.message}", hang=4)
+    page.say(f"{finding.file}:{finding.line}: ", kind, f" {_said(finding)}", hang=4)
     page.say(("Fix: ", "bold"), finding.fix, indent=4)
 
 
@@ -56,7 +63,7 @@ def _annotate(page: Page, finding: Finding) -> None:
 
     where = f"file={escaped(finding.file, '%:,')},line={finding.line},title={finding.code} {Rule(finding.code).label}"
     page.outlet.write(
-        f"::{finding.severity} {where}::{escaped(finding.message, '%')}%0AFix: {escaped(finding.fix, '%')}\n"
+        f"::{finding.severity} {where}::{escaped(_said(finding), '%')}%0AFix: {escaped(finding.fix, '%')}\n"
     )
 
 

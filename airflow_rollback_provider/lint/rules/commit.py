@@ -44,21 +44,37 @@ def trigger_rules(seen: Inspection) -> None:
     order = list(TopologicalSorter({task.task_id: task.upstream_task_ids for task in seen.dag.tasks}).static_order())
     gates = [(saga, {saga.commit.task_id, saga.settle.task_id}) for saga in seen.sagas if not saga.remediation]
     for group, stopped in [*gates, *((group, {group.settle.task_id}) for group in seen.remediations)]:
+        teardowns: set[str] = set()
         for task in map(seen.dag.get_task, order):
-            if (
-                task.is_teardown
-                or stopped.isdisjoint(task.upstream_task_ids)
-                or (rule := _rule(task)) in _FOR_A_FAILURE
-            ):
+            rule = _rule(task)
+            if (stopped | teardowns).isdisjoint(task.upstream_task_ids) or rule in _FOR_A_FAILURE:
                 continue
-            if rule in _NEED_EVERY_ONE or (rule == "one_success" and task.upstream_task_ids <= stopped):
+            if task.is_teardown:
+                teardowns |= {task.task_id} - ours
+            elif stopped.isdisjoint(task.upstream_task_ids):
+                _past_a_teardown(seen, group, task, seen.dag.get_task(min(teardowns & task.upstream_task_ids)))
+            elif rule in _NEED_EVERY_ONE or (rule == "one_success" and task.upstream_task_ids <= stopped):
                 stopped.add(task.task_id)
-            elif task.task_id not in ours:
-                message = (
-                    f"With the trigger rule {rule}, {task.task_id} can run though {group.group_id} has not committed."
-                )
-                fix = "Use all_success or none_failed. For a task that cleans up, use .as_teardown()."
-                seen.report(Rule.RULE_BYPASSES_COMMIT, task, message, fix, "trigger_rule")
+            else:
+                for each in (each for each in _sources_of_rule(seen, task) if each.task_id not in ours):
+                    harm = f"{each.task_id} can run though {group.group_id} has not committed"
+                    message = f"With the trigger rule {rule}, {harm}."
+                    fix = "Use all_success or none_failed. For a task that cleans up, use .as_teardown()."
+                    seen.report(Rule.RULE_BYPASSES_COMMIT, each, message, fix, "trigger_rule")
+
+
+def _sources_of_rule(seen: Inspection, task: Any) -> list[Any]:
+    """A saga's `begin` takes the trigger rule of its first tasks."""
+    first = [each for saga in seen.sagas if saga.begin is task for each in saga.approve.downstream_list]
+    return [each for each in first if _rule(each) == _rule(task)] or [task]
+
+
+def _past_a_teardown(seen: Inspection, group: Any, task: Any, teardown: Any) -> None:
+    message = (
+        f"{task.task_id} follows the teardown {teardown.task_id}, which runs though {group.group_id} has not committed."
+    )
+    fix = f"Make it wait for the saga too: saga >> {task.task_id}."
+    seen.report(Rule.EDGE_BYPASSES_COMMIT, task, message, fix, seen.places.of_edge(teardown, task))
 
 
 def _rule(task: Any) -> str:

@@ -42,7 +42,7 @@ def free_text(seen: Inspection) -> None:
 
 def _leaks(seen: Inspection, work: Work, params: dict[str, Any]) -> Iterator[tuple[str, Text]]:
     def render(conf: dict[str, Any]) -> tuple[set[str], Work]:
-        sample = Sample(work.task, seen.date, conf)
+        sample = Sample(work.task, seen.date, conf, work.given.get("params"))
         return sample.read, rendered(work.task, work.given, sample)
 
     read, _ = render({})

@@ -2,12 +2,17 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
 from typing import Any
 
-from airflow_rollback_provider.lint.dialects import has_back_end, type_of
+from airflow_rollback_provider.checks.expectations import Expectations
+from airflow_rollback_provider.checks.gx.quiet import quiet
+from airflow_rollback_provider.core.errors import RollbackError
+from airflow_rollback_provider.lint.dialects import GUESSES, has_back_end, type_of
 from airflow_rollback_provider.lint.findings import Rule
 from airflow_rollback_provider.lint.inspection import Inspection
 from airflow_rollback_provider.lint.straying import may_be_same
+from airflow_rollback_provider.lint.works import Work
 from airflow_rollback_provider.operators.adoption import role_of
 from airflow_rollback_provider.operators.membership import is_a, is_check, is_step
 from airflow_rollback_provider.operators.outside import IrreversibleRole, ProtectedRole
@@ -52,7 +57,7 @@ def _needs_check(seen: Inspection, task: Any) -> bool:
 
 def _is_checked(seen: Inspection, saga: Any, task: Any) -> bool:
     groups = [saga, *(inner for inner in saga.joined if any(each is task for each in inner)), saga.remediation]
-    if any(_blocks(group.checks) for group in groups if group) or _has_own_check(seen, task):
+    if any(_blocks(seen, seen.works[group.group_id][0]) for group in groups if group) or _has_own_check(seen, task):
         return True
     own, after = _tables(seen, task), task.get_flat_relative_ids(upstream=False)
     for later in (each for each in saga.members if each.task_id in after):
@@ -71,11 +76,20 @@ def _is_checked(seen: Inspection, saga: Any, task: Any) -> bool:
 
 
 def _has_own_check(seen: Inspection, task: Any) -> bool:
-    return all(_blocks(work.given.get("checks")) for work in seen.works[task.task_id])
+    return all(_blocks(seen, work) for work in seen.works[task.task_id])
 
 
-def _blocks(given: Any) -> bool:
-    return any(getattr(check, "severity", "critical") == "critical" for check in as_tuple(given))
+def _blocks(seen: Inspection, work: Work) -> bool:
+    checks = as_tuple(work.values.get("checks", work.given.get("checks")))
+    return any(_is_critical(check, seen.dialect(work) or GUESSES[0]) for check in checks)
+
+
+def _is_critical(check: Any, dialect: str) -> bool:
+    """Each expectation of a suite has its own severity. A suite that cannot be read has a finding of its own."""
+    with suppress(RollbackError), quiet:
+        if isinstance(check, Expectations):
+            return any(rule.severity == "critical" for rule in check._rules(dialect))
+    return bool(getattr(check, "severity", "critical") == "critical")
 
 
 def _tables(seen: Inspection, task: Any) -> list[str]:
