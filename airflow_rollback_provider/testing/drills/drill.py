@@ -16,11 +16,14 @@ from pathlib import Path
 from typing import Any
 
 from airflow_rollback_provider.core.errors import Code, RollbackError
+from airflow_rollback_provider.core.extras import missing_extra
 from airflow_rollback_provider.testing.drills.home import Died, Home, Overdue
 from airflow_rollback_provider.testing.drills.orders import Account, Choice, Moment, Order, Outline
 from airflow_rollback_provider.testing.drills.pictures import Picture, differences, files_in
 from airflow_rollback_provider.testing.drills.scratch import Scratch, Seed
 from airflow_rollback_provider.testing.drills.verdict import DrillFailed, DrillWarning, StepDrill, faults
+
+__tracebackhide__ = True  # pytest would print the arguments of these frames, and a server's URL has a password
 
 Names = str | Iterable[str]
 
@@ -102,7 +105,6 @@ class Drill:
         :param ignore: patterns for `schema.table` or `schema.table.column`, which are not compared.
         :param timeout: seconds for each run.
         """
-        __tracebackhide__ = True
         chosen = None if steps is None else _names(steps)
         choice = Choice(*_place_of(dag, dag_id), chosen, _names(run), _names(skip))
         moment, conf = _moment_of(logical_date), _conf_of(params)
@@ -128,7 +130,6 @@ class Drill:
                 stack.callback(database.close)
 
     def _drill(self, order: Order, ignore: Sequence[str], timeout: float) -> StepDrill:
-        __tracebackhide__ = True
         place = self._path / f"run-{next(self._runs)}"
         place.mkdir()
         pictures: dict[Moment, Picture] = {}
@@ -148,7 +149,6 @@ class Drill:
     def _ask(
         self, request: Choice | Order, place: Path, timeout: float, look: Callable[[Moment], None] | None = None
     ) -> Any:
-        __tracebackhide__ = True
         log, what = place / "airflow.log", "Parsing the DAG" if isinstance(request, Choice) else "The run"
         what += f" that fails after {request.step}" if isinstance(request, Order) else ""
         variables = self._variables | {"AIRFLOW__ROLLBACK__LEDGER_URL": str(place / "ledger.db")}
@@ -189,11 +189,7 @@ def _on_postgres(label: str, server: str) -> Scratch:
     try:
         from airflow_rollback_provider.testing.drills.scratch_postgres import ScratchPostgres
     except ImportError:
-        raise RollbackError(
-            Code.MISSING_EXTRA,
-            "A scratch database on Postgres needs psycopg.",
-            'In a clone of airflow-rollback-provider, run: pip install ".[postgres]"',
-        ) from None
+        raise missing_extra("A scratch database on Postgres needs psycopg.", "postgres") from None
     if not isinstance(server, str) or not server.strip():  # libpq would take that for the user's default server
         raise RollbackError(Code.BAD_ARGUMENT, "postgres= names no server.", "Give the URL of a test server.")
     return ScratchPostgres(label, server)

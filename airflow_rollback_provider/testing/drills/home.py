@@ -23,6 +23,8 @@ import psutil
 from airflow_rollback_provider.core.errors import Code, RollbackError
 from airflow_rollback_provider.testing.drills.orders import Choice, Moment, Order, Setting
 
+__tracebackhide__ = True
+
 _START_PATIENCE = 600
 _THEIRS = ("AIRFLOW_", "_AIRFLOW", "ROLLBACK_", "PG", "DBT_", "OTEL_", "OPENLINEAGE_", "GX_", "SENTRY_")
 _OURS = {

@@ -10,19 +10,17 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
-from unittest.mock import patch
 
 from airflow_rollback_provider.client import RollbackClient
 from airflow_rollback_provider.core.errors import Code, RollbackError
 from airflow_rollback_provider.core.saga import Saga, State
 from airflow_rollback_provider.effects import python
 from airflow_rollback_provider.hooks.dag_files import dag_bag
-from airflow_rollback_provider.notifications.courier import Courier
 from airflow_rollback_provider.operators.membership import saga_of
 from airflow_rollback_provider.testing.approvals import answering
 from airflow_rollback_provider.testing.drills.cast import Cast
 from airflow_rollback_provider.testing.drills.orders import Account, Choice, Moment, Order, Outline
-from airflow_rollback_provider.testing.drills.rigging import rig
+from airflow_rollback_provider.testing.drills.rigging import rigged
 
 _BUNDLE = "dags-folder"
 
@@ -35,9 +33,9 @@ def outline(choice: Choice) -> Outline:
 def run(order: Order, pause: Callable[[Moment], None]) -> Account:
     bag, dag = _parse(order.choice)
     account = Account()
-    idle = rig(Cast(dag, order.choice), order.step, account, pause)
-    _register(bag, dag)
-    with patch.object(Courier, "send"), answering("approve"), _noting_tracebacks(account):
+    cast = Cast(dag, order.choice)
+    with rigged(cast, order.step, account, pause) as idle, answering("approve"), _noting_tracebacks(account):
+        _register(bag, dag)
         record = dag.test(
             logical_date=order.logical_date,
             run_conf=order.params,

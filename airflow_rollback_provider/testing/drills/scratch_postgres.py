@@ -15,6 +15,8 @@ from airflow_rollback_provider.core.errors import Code, RollbackError
 from airflow_rollback_provider.core.names import quote
 from airflow_rollback_provider.testing.drills.scratch import Scratch
 
+__tracebackhide__ = True
+
 _FIX = "Give postgres= the URL of a test server, such as postgresql://user:password@localhost/postgres."
 
 

@@ -12,6 +12,8 @@ from airflow_rollback_provider.core.saga import State
 from airflow_rollback_provider.testing.drills.orders import Account, Moment
 from airflow_rollback_provider.testing.drills.pictures import Picture, differences
 
+__tracebackhide__ = True
+
 _NO_CONNECTION = re.compile(r"Airflow has no connection '([^']+)'|The conn_id `([^`]+)` isn't defined")
 _SHOWN = 20
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import gc
 import importlib
 import os
@@ -31,6 +32,9 @@ class Worker:
             initdb()
             _copy(self._metadata, self._empty)
         importlib.import_module(f"{__package__}.running")
+        # Airflow 3.1 builds another for each task, which takes a second and leaves a thread behind.
+        supervisor: Any = importlib.import_module("airflow.sdk.execution_time.supervisor")
+        supervisor.in_process_api_server = functools.cache(supervisor.in_process_api_server)
         gc.freeze()
         self._line.send(None)
         while True:
