@@ -6,7 +6,8 @@ import json
 import os
 import sys
 
-from tests.cli.driver import DOUBLE, DOUBLED, ORIGINAL, spawn
+from tests.cli.driver import DOUBLE, DOUBLED, ORIGINAL, PROGRAM, spawn
+from tests.support.versions import AIRFLOW
 
 
 def connection(db) -> dict[str, str]:
@@ -19,7 +20,8 @@ def test_a_connection_serves_run_and_undo_and_airflows_log_stays_off_stdout(cli,
     ran = cli.process("run", "--conn-id", "shop", "--sql", DOUBLE, "--json", env=loud)
     assert (ran.status, ran.json["state"], db.orders()) == (0, "committed", DOUBLED)
     db.sql("UPDATE orders SET amount = 77 WHERE id = 1")
-    airflow = [sys.executable, "-m", "airflow", "rollback", "--json", "--ledger", cli.ledger]
+    program = [sys.executable, "-m", "airflow", "rollback"] if AIRFLOW >= (3, 2) else PROGRAM
+    airflow = [*program, "--json", "--ledger", cli.ledger]
     undone = spawn(*airflow, "undo", ran.json["saga_id"], "--on-conflict", "skip", env={**os.environ, **home})
     assert (undone.status, undone.json["conflicts"], db.amounts()) == (3, 1, [77, 20, 30])
 

@@ -21,7 +21,7 @@ def execute(call: Call) -> Reply:
     try:
         from mcp.server import MCPServer  # noqa: F401
     except ImportError:
-        raise missing_extra("The MCP SDK, 2.0 or later, is not installed.", "mcp") from None
+        raise missing_extra("The MCP SDK, 2.4 or later, is not installed.", "mcp") from None
     from airflow_rollback_provider.mcp.server import build
     from airflow_rollback_provider.mcp.tools import Tools
 
