@@ -1,9 +1,12 @@
 PYTHON ?= python3
 WORKERS ?= 2
+ON ?= 3.13
+PINS ?= oldest
 UV := $(or $(shell command -v uv),.tools/uv/bin/uv)
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 PYTEST := $(BIN)/pytest -n $(WORKERS)
+CORE_SUITE = $(BIN)/python -m tests.install.core_suite --python $(ON) --pins $(PINS) -n $(WORKERS) --dist worksteal
 WAREHOUSE := (snowflake or bigquery)
 
 # Airflow starts its own commands by name.
@@ -12,7 +15,7 @@ export PATH := $(CURDIR)/$(BIN):$(PATH)
 unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: setup demo test test-slow test-scheduler test-warehouses test-exhaustive test-warehouses-full test-account test-all
-.PHONY: test-lakes lint constraints
+.PHONY: test-lakes test-install test-core lint constraints
 .DELETE_ON_ERROR:
 
 setup: $(INSTALLED)
@@ -21,7 +24,7 @@ demo: setup
 	$(BIN)/airflow-rollback demo
 
 test: setup
-	$(PYTEST) -m "not slow and not exhaustive and not scheduler and (smoke or not $(WAREHOUSE))"
+	$(PYTEST) -m "not slow and not exhaustive and not scheduler and not install and (smoke or not $(WAREHOUSE))"
 
 test-slow: setup
 	$(PYTEST) -m "slow and not exhaustive and not scheduler and not $(WAREHOUSE)"
@@ -43,12 +46,20 @@ test-warehouses-full: setup
 test-lakes: setup
 	$(PYTEST) --dist worksteal -m "delta or iceberg" tests/lakes
 
+test-install: setup
+	$(PYTEST) --dist loadgroup tests/install
+	$(CORE_SUITE) --sample
+
+# ON is a version of Python, and PINS is oldest or newest.
+test-core: setup
+	$(CORE_SUITE)
+
 # The conformance suite on a real account, which is billed for it. ONLY takes an expression of pytest's -k.
 test-account: export ROLLBACK_TEST_ACCOUNT := $(value DB)
 test-account: setup
 	$(PYTEST) --tb=short tests/conformance/account.py $(if $(ONLY),-k "$(ONLY)")
 
-test-all: test test-slow test-warehouses test-scheduler
+test-all: test test-install test-slow test-warehouses test-scheduler
 
 lint: setup
 	$(BIN)/ruff check .
@@ -56,10 +67,13 @@ lint: setup
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-# Keeps the pins that still fit. `make constraints UPGRADE=1` moves them all to the newest.
+# Keeps the pins that still fit. `make constraints UPGRADE=1` resolves them all afresh.
 constraints: | $(UV)
 	$(UV) pip compile pyproject.toml --all-extras --group dev --universal --python-version 3.11 \
 		--no-header --no-annotate --quiet $(if $(UPGRADE),--upgrade) --output-file constraints.txt
+	$(UV) pip compile pyproject.toml --extra postgres --extra mcp --extra demo --group core-tests --universal \
+		--python-version 3.11 --resolution lowest-direct --no-header --no-annotate --quiet $(if $(UPGRADE),--upgrade) \
+		--output-file constraints-oldest.txt
 
 $(INSTALLED): pyproject.toml constraints.txt | $(UV)
 	test -x $(BIN)/python || $(UV) venv .venv

@@ -83,7 +83,7 @@ def test_a_folder_in_use_is_left_alone(cli):
     assert (ran.status, ran.code, [path.name for path in Path("mine").iterdir()]) == (2, "RB105", ["airflow.cfg"])
 
 
-@pytest.mark.slow
+@pytest.mark.exhaustive  # CI runs the demo in tests/install
 def test_the_whole_story(tmp_path):
     theirs = tmp_path / "theirs"
     theirs.mkdir()

@@ -1,7 +1,6 @@
 """Thins out what `make test` runs. Most undo SQL is shared, so the engines take turns at a test's variants.
 
-Every test still runs on both engines, and every variant on one. `make test-slow` and `make test-exhaustive` run
-the others.
+Every test still runs on both engines, and every variant on one. `make test-exhaustive` runs the others.
 """
 
 from __future__ import annotations

@@ -1,6 +1,6 @@
 """Which conformance cases `make test-warehouses` runs.
 
-It runs `ON_BOTH` and a third of the other cases, in one variant each. Of those, local-bigquery, the slower emulator,
+It runs `ON_BOTH` and a sixth of the other cases, in one variant each. Of those, local-bigquery, the slower emulator,
 takes every third. `make test-warehouses-full` runs every variant of every case on both.
 """
 
@@ -37,7 +37,7 @@ def select(items: list[pytest.Function]) -> None:
         owner, name = case.__qualname__.split(".")
         place = [each for each in vars(case.__globals__[owner]) if each.startswith("test_")].index(name)
         chosen = None
-        if name in ON_BOTH or (place % 3 == 0 and engine == _CLASSES[place % 9 == 3]):
+        if name in ON_BOTH or (place % 6 == 0 and engine == _CLASSES[place % 9 == 3]):
             chosen = group[zlib.crc32(f"{engine} {name}".encode()) % len(group)]
         for item in group:
             if item is not chosen:

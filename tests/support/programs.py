@@ -6,6 +6,7 @@ import fcntl
 import os
 import shutil
 import subprocess
+import sys
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
@@ -34,6 +35,21 @@ def find_or_install(package: str, find: Callable[[], Path | None], prefix: Path 
     raise NotInstalledError(
         "; ".join(failures) or "no micromamba, mamba or conda to install it with, and no apt as root"
     )
+
+
+def python_of(version: str) -> Path:
+    """A Python such as 3.13: this one, one on the `PATH`, pyenv's, or one from conda-forge."""
+    pyenv, own = Path(os.environ.get("PYENV_ROOT", Path.home() / ".pyenv")), TOOLS / f"python{version}"
+    probe = f"import sys; sys.exit('%d.%d' % sys.version_info[:2] != {version!r})"
+
+    def find() -> Path | None:
+        places = [sys.executable, shutil.which(f"python{version}"), *pyenv.glob(f"versions/{version}*/bin/python")]
+        for python in map(Path, filter(None, [*places, own / "bin/python"])):
+            if python.exists() and subprocess.run([python, "-c", probe], capture_output=True).returncode == 0:
+                return python
+        return None
+
+    return find_or_install(f"python={version}", find, own, apt=False)
 
 
 def _installers(package: str, prefix: Path | None, apt: bool) -> Iterator[list[list[str]]]:

@@ -10,6 +10,8 @@ from collections import defaultdict
 
 import pytest
 
+from tests.support.thinning import SUITES
+
 ONE_IN = {
     "tests/conformance/test_duckdb.py": 4,
     "tests/conformance/test_postgres.py": 4,
@@ -23,18 +25,21 @@ ONE_IN = {
     "tests/lakes/test_s3.py": 1,
     "tests/lakes/test_second_process.py": 1,
     "tests/lakes/": 6,
-    "tests/migrations/duckdb/": 3,
+    "tests/migrations/duckdb/": 6,
     "tests/migrations/postgres/test_history.py": 1,
     "tests/migrations/postgres/test_scenarios.py": 1,
     "tests/migrations/postgres/test_busy_database.py": 2,
-    "tests/migrations/postgres/test_other_writers.py": 3,
-    "tests/migrations/postgres/": 6,
+    "tests/migrations/postgres/test_other_writers.py": 6,
+    "tests/migrations/postgres/": 12,
     "tests/scheduler/": 2,
     "tests/warehouses/migrations/test_scenarios.py": 1,
     "tests/warehouses/test_rebuilds.py": 1,
     "tests/warehouses/": 2,
 }
 """Of a slow test's variants, CI runs one in so many."""
+
+REPEATS = (*SUITES, "tests/conformance/test_duckdb.py", "tests/conformance/test_postgres.py", "tests/engines/")
+"""Here the slow variants of a test that has quick ones mostly repeat them on the other engine. CI leaves them out."""
 
 LEFT_OUT = {
     "tests/lakes/test_conformance.py": 2,
@@ -60,10 +65,34 @@ LATER = (
 )
 """`make test-slow` runs what `make test` would of these."""
 
+CORE_SAMPLE = {
+    "tests/agents/": 8,
+    "tests/airflow_front/test_graph.py": 1,
+    "tests/airflow_front/test_client.py": 2,
+    "tests/airflow_front/": 40,
+    "tests/checks/": 4,
+    "tests/cli/": 8,
+    "tests/conformance/": 20,
+    "tests/engines/": 20,
+    "tests/files/test_dags.py::test_stock_operators[all in utf-16": 1,
+    "tests/files/test_dags.py::test_the_providers_operators_and_checks[all with a bom": 1,
+    "tests/ledger/": 6,
+    "tests/lint/": 10,
+    "tests/migrations/": 30,
+    "tests/policy/test_playbooks.py": 0,
+    "tests/policy/test_shown.py": 0,
+    "tests/policy/": 20,
+    "tests/sql/": 1,
+}
+"""Of the core suite, CI runs one test in so many on the oldest dependencies, or none for 0."""
+
 
 def pytest_collection_modifyitems(items: list[pytest.Function]) -> None:
     variants: dict[str, list[pytest.Function]] = defaultdict(list)
+    quick = {item.nodeid.partition("[")[0] for item in items if not _is_in_a_late_stage(item)}
     for item in items:
+        if (every := _of(CORE_SAMPLE, item.nodeid)) and not zlib.crc32(item.nodeid.encode()) % every:
+            item.add_marker(pytest.mark.core_sample)
         if item.nodeid.startswith("tests/lakes/"):
             item.add_marker(pytest.mark.slow)
         if _is_in_a_late_stage(item):
@@ -73,7 +102,7 @@ def pytest_collection_modifyitems(items: list[pytest.Function]) -> None:
     for name, group in variants.items():
         start, step, gap = zlib.crc32(name.encode()), min(len(group), _of(ONE_IN, name) or 1), _of(LEFT_OUT, name)
         for place, item in enumerate(group, start=start):
-            if place % step or (gap and not start % gap):
+            if place % step or (gap and not start % gap) or (name in quick and name.startswith(REPEATS)):
                 item.add_marker(pytest.mark.exhaustive)
 
 

@@ -1,7 +1,7 @@
 """Thins out what `make test` runs of the suites above the back ends, where the engine makes little difference.
 
-A test that has a variant for each engine is quick on one of them, and slow on the other. `make test-all` runs both.
-`tests/conformance/quick_run.py` does the like for the back ends' own suites.
+A test that has a variant for each engine is quick on one of them, and slow on the other. `make test-exhaustive` runs
+that. `tests/conformance/quick_run.py` does the like for the back ends' own suites.
 """
 
 from __future__ import annotations
@@ -11,7 +11,13 @@ from collections import defaultdict
 
 import pytest
 
-SUITES = ("tests/airflow_front/", "tests/checks/test_expectations", "tests/checks/test_suites", "tests/cli/")
+SUITES = (
+    "tests/airflow_front/",
+    "tests/checks/test_expectations",
+    "tests/checks/test_suites",
+    "tests/cli/",
+    "tests/files/",
+)
 ENGINES = ("duckdb", "postgres")
 
 

@@ -16,7 +16,7 @@ from contextlib import contextmanager
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
-from tests.support.programs import TOOLS, NotInstalledError, find_or_install, run_all
+from tests.support.programs import TOOLS, NotInstalledError, python_of, run_all
 from tests.support.warehouses.proxy import LOOPBACK, Upstream
 
 HERE = Path(__file__).parent
@@ -68,7 +68,7 @@ def install_local_bigquery() -> Path:
         fcntl.flock(lock, fcntl.LOCK_EX)
         if python.exists() and stamp.exists() and stamp.read_text() == wanted:
             return python
-        base = str(find_or_install("python=3.13", _find_python, TOOLS / "python3.13", apt=False))
+        base = str(python_of("3.13"))
         shutil.rmtree(_LOCAL_BIGQUERY, ignore_errors=True)
         if uv := shutil.which("uv") or shutil.which("uv", path=TOOLS / "uv/bin"):
             create = [uv, "venv", "--quiet", "--no-project", "--python", base, str(_LOCAL_BIGQUERY)]
@@ -82,16 +82,6 @@ def install_local_bigquery() -> Path:
             raise NotInstalledError(failure)
         stamp.write_text(wanted)
     return python
-
-
-def _find_python() -> Path | None:
-    pyenv = Path(os.environ.get("PYENV_ROOT", Path.home() / ".pyenv"))
-    places = [sys.executable, shutil.which("python3.13"), *pyenv.glob("versions/3.13*/bin/python")]
-    for python in filter(None, [*places, TOOLS / "python3.13/bin/python"]):
-        probe = [str(python), "-c", "import sys; sys.exit(sys.version_info[:2] != (3, 13))"]
-        if Path(python).exists() and subprocess.run(probe, capture_output=True).returncode == 0:
-            return Path(python)
-    return None
 
 
 @contextmanager
