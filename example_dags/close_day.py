@@ -42,7 +42,8 @@ with (
         conn_id="warehouse",
         sql="DELETE FROM raw.orders WHERE order_date = '{{ ds }}' AND status = 'pending'",
     )
-    saga.protect(drop_pending, checks=[SqlCheck("SELECT * FROM {slice} WHERE status = 'pending'", name="none is left")])
+    pending = "SELECT * FROM {slice} WHERE order_date = '{{ ds }}' AND status = 'pending'"
+    saga.protect(drop_pending, checks=[SqlCheck(pending, name="none is left")])
     totals = saga.protect(
         recount(),
         conn_id="warehouse",
