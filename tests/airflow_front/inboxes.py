@@ -47,7 +47,7 @@ class Mailbox:
 
     @property
     def connection(self) -> str:
-        extra = {"disable_ssl": True, "disable_tls": True, "from_email": "airflow@example.com", "retry_limit": 0}
+        extra = {"disable_ssl": True, "disable_tls": True, "from_email": "airflow@example.com", "retry_limit": 1}
         return json.dumps({"conn_type": "smtp", "host": HOST, "port": self.port, "extra": extra})
 
     async def handle_DATA(self, server: Any, session: Any, envelope: Any) -> str:
