@@ -1,5 +1,7 @@
 """Sagas whose undo is right pass, and each step is seen to have done something first."""
 
+import subprocess
+
 import pytest
 
 from airflow_rollback_provider import RollbackClient
@@ -138,3 +140,30 @@ def test_a_dag_is_found_by_id_with_the_modules_of_its_folder_and_its_variables(d
     drill.variable("amount", 5)
 
     assert endings(drill(folder, dag_id="mend")) == [("fix.raise", True, "rolled_back")]
+
+
+@exhaustive
+@pytest.mark.dbt
+def test_git_and_dbt_steps_pass_with_another_dags_run_left_out(drill, shop, dag_file, tmp_path):
+    def git(*arguments):
+        identity = ["-c", "user.name=Dana", "-c", "user.email=dana@example.com"]
+        return subprocess.run(["git", *identity, *arguments], cwd=repo, capture_output=True, check=True).stdout
+
+    (repo := tmp_path / "shop").joinpath("models").mkdir(parents=True)
+    (repo / "dbt_project.yml").write_text("name: shop\nprofile: shop\n")
+    (repo / "models" / "paid.sql").write_text("{{ config(materialized='table') }} SELECT id FROM raw.orders")
+    git("init", "-b", "main")
+    git("add", ".")
+    git("commit", "-m", "Begin")
+    git("clone", "--bare", ".", remote := tmp_path / "shop.git")
+    drill.watch(lambda: git("--git-dir", remote, "ls-tree", "-r", "main"))
+    path = dag_file(f"""
+        with SagaTaskGroup("fix", owner="dana"):
+            ship = GitChangeOperator(task_id="ship", repo={str(remote)!r}, files={{"a": "b"}}, message="Ship")
+            build = DbtBuildOperator(task_id="build", conn_id="warehouse", project_dir={str(repo)!r}, schema="raw")
+            ship >> SagaDagRunOperator(task_id="go", trigger_dag_id="other") >> build
+    """)
+
+    drilled = drill(path, run="fix.ship", skip="fix.go")
+
+    assert endings(drilled) == [("fix.ship", True, "rolled_back"), ("fix.build", True, "rolled_back")]
