@@ -62,6 +62,10 @@ class Expectations(BaseCheck):
         with quiet:
             self._rules(dialect)
 
+    def severities(self, dialect: str) -> set[str]:
+        with quiet:
+            return {rule.severity for rule in self._rules(dialect)}
+
     def run(self, reader: Reader, scopes: Sequence[CheckScope]) -> list[CheckResult]:
         scope = self._scope(reader, scopes)
         with quiet:

@@ -19,12 +19,10 @@ from airflow_rollback_provider.operators.adoption import role_of
 from airflow_rollback_provider.operators.membership import conn_id_of, is_a
 from airflow_rollback_provider.operators.rendering import Renderer, as_tuple, names_a_file
 from airflow_rollback_provider.operators.terms import slices_of
-from airflow_rollback_provider.sql.files import read_text
 
 MOST_MAPPED = 20
 _OWN = ("writes", "checks", "pre_checks", "parameters", "sole_writer", "accept", "accepted_by")
 _BACKFILL = ("table", "where", "select", "source")
-_INCLUDE = re.compile(r"""\{%[-+]?\s*include\s+["']([^"']+)""")
 _QUOTED = re.compile(r"--.*|'[^']*'|`[^`]*`")
 _BARE = re.compile(rf"(?<![a-z_])(?<![a-z_]\.){MARK}(?![a-z_.])", re.I)
 _SURELY_BROKEN = re.compile(r"failed \((UndefinedError|Template\w+)")
@@ -150,20 +148,8 @@ def rendered(task: Any, given: Mapping[str, Any], sample: Sample) -> Work:
             work.faults[name] = error
         if name not in {"conn_id", "source", "parameters"}:
             work.unknown += sample.asked[before:]
-    work.templates = [*renderer.templates, *_included(renderer)]
+    work.templates = renderer.templates
     return work
-
-
-def _included(renderer: Renderer) -> list[str]:
-    """The text of each file that a template includes by a constant name, at any depth."""
-    found: dict[str, str] = {}
-    queue = [each for each in renderer.templates if isinstance(each, str)]
-    while queue:
-        for name in set(_INCLUDE.findall(queue.pop())) - found.keys():
-            with suppress(RollbackError):
-                found[name] = read_text(renderer.find(name))
-                queue.append(found[name])
-    return list(found.values())
 
 
 def _render(work: Work, renderer: Renderer, name: str, value: Any) -> None:

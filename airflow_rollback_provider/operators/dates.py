@@ -9,19 +9,24 @@ from contextlib import suppress
 from dataclasses import is_dataclass
 from typing import Any
 
+import jinja2
+
 from airflow_rollback_provider.core.errors import Code, RollbackError
+from airflow_rollback_provider.operators.template_files import reading_any_encoding
 
 _INTERVAL = {"data_interval_start", "data_interval_end"}
 DATE_NAMES = {"ds", "ds_nodash", "ts", "ts_nodash", "ts_nodash_with_tz", "logical_date", *_INTERVAL}
 _EXPRESSION = re.compile(r"\{[{%](.*?)[%}]\}", re.S)
 _STRING = re.compile(r"""'[^']*'|"[^"]*\"""")
 _NAME = re.compile(rf"(?:(?<![\w.])|(?<=dag_run\.))(?<!\|)(?<!\| )({'|'.join(sorted(DATE_NAMES))})\b(?!\s*=[^=])")
+_INCLUDE = re.compile(r"""\{%[-+]?\s*include\s+["']([^"']+)""")
 _HAS_FALLBACK = re.compile(r"\b(if|or|default|defined|set|for)\b")
 
 
 def require_dates(task: Any, context: Mapping[str, Any], templates: Iterable[Any]) -> None:
     """`templates` are not rendered yet."""
     texts = list(_texts(list(templates)))
+    texts += _included(task, texts)
     expressions = [_STRING.sub("", found) for text in texts for found in _EXPRESSION.findall(text)]
     used = _asked_by_function(task).union(*map(_NAME.findall, expressions))
     if not context.get("logical_date"):
@@ -54,6 +59,19 @@ def _asked_by_function(task: Any) -> set[str]:
         given = [*list(signature.parameters)[: len(task.op_args)], *task.op_kwargs]
         return DATE_NAMES.intersection(signature.parameters).difference(given)
     return set()
+
+
+def _included(task: Any, texts: list[str]) -> list[str]:
+    """The text of each file that a template includes by a constant name, at any depth."""
+    found: dict[str, str] = {}
+    queue = list(texts)
+    while queue:
+        for name in set(_INCLUDE.findall(queue.pop())) - found.keys():
+            environment = reading_any_encoding(task.get_template_env())
+            with suppress(jinja2.TemplateNotFound, RollbackError, UnicodeError):  # rendering reports it
+                found[name] = environment.loader.get_source(environment, name)[0] if environment.loader else ""
+                queue.append(found[name])
+    return list(found.values())
 
 
 def _texts(value: Any) -> Iterator[str]:

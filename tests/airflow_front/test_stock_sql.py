@@ -116,11 +116,15 @@ def test_a_duckdb_file_named_in_hook_params_is_the_one_undone(dags, warehouse, t
     [
         ("2024-03-02", "stock('a', f'DELETE FROM raw.orders WHERE {BETWEEN}')", "interval of this run is empty"),
         ("2024-03-02", "reload(where=BETWEEN, allow_empty=True)", "interval of this run is empty"),
+        ("2024-03-02", """reload(where='{% include "between.txt" %}', allow_empty=True)""", "this run is empty"),
         (None, """stock("a", "DELETE FROM raw.orders WHERE status = '{{ dag_run.logical_date }}'")""", "no logical"),
         (None, "saga.protect(task(lambda ds=None: 1, task_id='a')(), 'warehouse', Slice('raw.orders'))", "no logical"),
     ],
 )
 def test_dates_that_select_nothing_are_an_error(dags, warehouse, day, step, words):
+    (dags.folder / "between.txt").write_text(
+        "order_date BETWEEN '{{ data_interval_start }}' AND '{{ data_interval_end }}'"
+    )
     dag = dags.write(
         f"""
         BETWEEN = "order_date >= '{{{{ data_interval_start }}}}' AND order_date < '{{{{ data_interval_end }}}}'"

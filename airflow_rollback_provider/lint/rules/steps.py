@@ -6,7 +6,6 @@ from contextlib import suppress
 from typing import Any
 
 from airflow_rollback_provider.checks.expectations import Expectations
-from airflow_rollback_provider.checks.gx.quiet import quiet
 from airflow_rollback_provider.core.errors import RollbackError
 from airflow_rollback_provider.lint.dialects import GUESSES, has_back_end, type_of
 from airflow_rollback_provider.lint.findings import Rule
@@ -86,9 +85,9 @@ def _blocks(seen: Inspection, work: Work) -> bool:
 
 def _is_critical(check: Any, dialect: str) -> bool:
     """Each expectation of a suite has its own severity. A suite that cannot be read has a finding of its own."""
-    with suppress(RollbackError), quiet:
+    with suppress(RollbackError):
         if isinstance(check, Expectations):
-            return any(rule.severity == "critical" for rule in check._rules(dialect))
+            return "critical" in check.severities(dialect)
     return bool(getattr(check, "severity", "critical") == "critical")
 
 
