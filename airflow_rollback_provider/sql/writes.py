@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 
 from airflow_rollback_provider.core.names import quote
 from airflow_rollback_provider.sql.conditions import Condition, conditions
@@ -30,10 +30,13 @@ _ACTING_FUNCTIONS = {
 
 @dataclass(frozen=True)
 class Write:
+    """`assigns` are the columns that it may change in rows that stay; `None` if they cannot be told."""
+
     table: str
     adds_only: bool
     conditions: tuple[Condition, ...] = ()
     cascade: bool = False
+    assigns: tuple[str, ...] | None = field(default=None, compare=False)
 
 
 def is_data_statement(source: Source, tokens: Tokens) -> bool:
@@ -183,7 +186,7 @@ def _filtered(source: Source, tokens: Tokens, index: int, parts: list[Token], al
     where = find(tokens, "WHERE", start=index)
     term = tokens[where + 1 : find(tokens, "RETURNING", start=where)]
     target = source.name(alias or parts[-1])
-    return [Write(table_name(source, parts), False, conditions(source, term, target) if term else ())]
+    return [Write(table_name(source, parts), False, conditions(source, term, target) if term else (), assigns=())]
 
 
 def _insert(source: Source, tokens: Tokens) -> list[Write]:
@@ -202,7 +205,17 @@ def _update(source: Source, tokens: Tokens) -> list[Write]:
     index = _expect(source, tokens, index, "SET")
     if at(tokens, index).key in ("=", "WHERE") or "=" not in keys(tokens[index : find(tokens, "WHERE", start=index)]):
         raise source.bad(tokens[index - 1].end, "expected column = value after SET")
-    return _filtered(source, tokens, index, parts, alias)
+    return [
+        replace(write, assigns=_assigns(tokens[index:])) for write in _filtered(source, tokens, index, parts, alias)
+    ]
+
+
+def _assigns(tokens: Tokens) -> tuple[str, ...] | None:
+    """From what follows SET. A comma in a later clause starts no assignment, and so makes it `None`."""
+    starts = [0, *(index + 1 for index, token in enumerate(tokens) if token.key == ",")]
+    if not all(at(tokens, start).is_name and at(tokens, start + 1).key == "=" for start in starts):
+        return None
+    return tuple(tokens[start].unquoted if tokens[start].kind == "quoted" else tokens[start].text for start in starts)
 
 
 def _delete(source: Source, tokens: Tokens) -> list[Write]:
@@ -233,7 +246,7 @@ def _truncate(source: Source, tokens: Tokens) -> list[Write]:
     index += at(tokens, index).key in ("CASCADE", "RESTRICT")
     if index < len(tokens):
         raise source.bad(tokens[index].start, "expected the end of the TRUNCATE statement")
-    return [Write(name, False, (), cascade) for name in names]
+    return [Write(name, False, (), cascade, ()) for name in names]
 
 
 def _copy(source: Source, tokens: Tokens) -> list[Write]:

@@ -116,6 +116,7 @@ def test_default_privileges_do_not_expose_saved_rows(guest, own_pg, grant, guest
     grant(f"USAGE ON SCHEMA {STORE}")
     own_pg.db.execute(f"ALTER DEFAULT PRIVILEGES GRANT SELECT ON TABLES TO PUBLIC, {guest_login.username}")
     saga_id = own_pg.commit("UPDATE t SET note = 'hush'")
+    own_pg.db.execute("UPDATE t SET amt = amt + 1")  # so that the undo saves rows of its own
     own_pg.undo(saga_id)
     holding = [name for name in own_pg.db.store_tables() if "hush" in repr(own_pg.db.rows(quote(STORE, name)))]
     assert len(holding) >= 2

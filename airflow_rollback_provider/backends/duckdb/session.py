@@ -35,6 +35,7 @@ from airflow_rollback_provider.core.tables import Column, Table
 FILE_TIMEOUT = 60.0
 _HELD = ("Could not set lock", "different configuration", "file handle conflict", "being used by another process")
 _TEXT = "VARCHAR"
+_IDS_AT_ONCE = 200_000
 _DML = {"SELECT", "INSERT", "UPDATE", "DELETE", "MERGE_INTO", "COPY", "SET", "VARIABLE_SET"}
 
 # The file's lock keeps other processes out. These keep out the sagas of this one.
@@ -170,23 +171,26 @@ class DuckDBSession(Session):
 
     def require_unraced(self, table: Table, rows: str) -> None:
         """DuckDB lets a delete commit over another connection's update. A fresh snapshot shows one that has landed."""
-        if not self.spell.has_row_id(table):
+        if not self.spell.has_row_id(table) or not self.count(rows):
             return
-        removed = f"(SELECT * FROM {rows} x WHERE r0 NOT IN (SELECT rowid FROM {table.sql}))"
-        checksum = f"sum(hash(r0, {self.spell.quick_hash(cells(table, 'c'))}))"
-        ((first, last, saved),) = self.query(f"SELECT min(r0), max(r0), {checksum} FROM {removed} x")
-        if first is None:
-            return
-        mask = self.value(f"SELECT CAST(bitstring_agg(r0, {first}, {last}) AS VARCHAR) FROM {removed} x")
-        chosen = (
-            f"CASE WHEN r0 BETWEEN {first} AND {last} THEN get_bit(CAST($1 AS BIT), CAST(r0 - {first} AS INTEGER)) END"
-        )
-        with _translated(), closing(self.connection.cursor()) as fresh:
-            for statement in self.spell.set(self.settings()):
-                fresh.execute(statement)
-            rows = self.spell.scan(table, f"rowid BETWEEN {first} AND {last}")
-            if fresh.execute(f"SELECT {checksum} FROM {rows} x WHERE {chosen} = 1", [mask]).fetchall() != [(saved,)]:
-                raise Contention
+        alive = f"SELECT rowid FROM {table.sql} WHERE rowid IN (SELECT r0 FROM {rows} y)"
+        digest, last = f"hash(r0, {self.spell.quick_hash(cells(table, 'c'))})", -1
+        removed = self.temp(f"SELECT r0, {digest} AS h FROM {rows} x WHERE r0 NOT IN ({alive})")
+        while True:
+            page = f"(SELECT * FROM {removed} WHERE r0 > {last} ORDER BY r0 LIMIT {_IDS_AT_ONCE})"
+            ((first, last, ids, saved),) = self.query(
+                f"SELECT min(r0), max(r0), CAST(list(r0) AS VARCHAR), sum(h) FROM {page}"
+            )
+            if first is None:
+                return
+            with _translated(), closing(self.connection.cursor()) as fresh:
+                for statement in self.spell.set(self.settings()):
+                    fresh.execute(statement)
+                chosen = f"rowid BETWEEN {first} AND {last} AND rowid IN (SELECT unnest(CAST($1 AS BIGINT[])))"
+                if fresh.execute(f"SELECT sum({digest}) FROM {self.spell.scan(table, chosen)} x", [ids]).fetchall() != [
+                    (saved,)
+                ]:
+                    raise Contention
 
     def has_store(self) -> bool:
         here = f"database_name = current_database() AND schema_name = '{STORE}'"

@@ -10,6 +10,8 @@ from airflow_rollback_provider.core.tables import Column, Table
 
 _SIGNED = ("TINYINT", "SMALLINT", "INTEGER", "BIGINT", "HUGEINT")
 _PLAIN = re.compile(r"U?(TINYINT|SMALLINT|INTEGER|BIGINT|HUGEINT)|DATE|TIMESTAMP(_\w+| WITH TIME ZONE)?")
+_ORDER = "'ASC NULLS LAST'"
+_BETWEEN = ", '|', "
 _DECIMAL = re.compile(r"DECIMAL\((\d+),(\d+)\)")
 
 
@@ -46,10 +48,7 @@ class DuckDBSpelling(Spelling):
 
     def exact(self, cell: Cell) -> list[str]:
         """Values that are equal only when the cells are the same. Text alone hides a union's or variant's member."""
-        column, value = cell
-        if self.is_plain(column) or _DECIMAL.fullmatch(column.type) or column.type in {"BOOLEAN", "UUID", "BLOB"}:
-            return [value]
-        return [f"encode({text})" for text in _texts(cell)]
+        return [cell.sql] if _is_exact(cell.column) else [f"encode({text})" for text in _texts(cell)]
 
     def same(self, column: Column, left: str, right: str) -> str:
         pairs = zip(self.exact(Cell(column, left)), self.exact(Cell(column, right)), strict=True)
@@ -58,11 +57,22 @@ class DuckDBSpelling(Spelling):
     def fingerprint(self, row: Sequence[Cell]) -> str:
         return f"sha256({_text(row)})"
 
+    def likeness(self, row: Sequence[Cell]) -> str:
+        typed = [Cell(column, f"CAST({sql} AS {column.type})" if _is_exact(column) else sql) for column, sql in row]
+        values = [value for cell in typed for value in self.exact(cell)] or ["0"]
+        return f"create_sort_key({commas(f'{value}, {_ORDER}' for value in values)})"
+
     def quick_hash(self, row: Sequence[Cell]) -> str:
         return f"CAST(hash({commas([value for cell in row for value in self.exact(cell)] or ['0'])}) >> 2 AS BIGINT)"
 
     def digest_term(self, row: Sequence[Cell]) -> str:
-        return f"CAST('0x' || left({self.fingerprint(row)}, 15) AS BIGINT)"
+        """MD5 is a third of the work of SHA-256, and no weaker once either is cut to 60 bits and summed."""
+        parts = (
+            cell.sql if _is_exact(cell.column) and cell.column.type != "BLOB" else f"strlen({text}), ':', {text}"
+            for cell in row
+            for text in _texts(cell)
+        )
+        return f"CAST(md5_number(concat({_BETWEEN.join(parts)})) & {(1 << 60) - 1} AS BIGINT)"
 
     def is_plain(self, column: Column) -> bool:
         return bool(_PLAIN.fullmatch(column.type.upper()))
@@ -106,6 +116,11 @@ class DuckDBSpelling(Spelling):
         drops = [f"DROP TABLE {name}" for name in temps]
         done = "SELECT 'Undone, and confirmed by reading again.' AS result"
         return "".join(f"{statement};\n\n" for statement in ["BEGIN", *statements, *drops, done, "COMMIT"])
+
+
+def _is_exact(column: Column) -> bool:
+    kind = column.type
+    return bool(_PLAIN.fullmatch(kind.upper()) or _DECIMAL.fullmatch(kind)) or kind in {"BOOLEAN", "UUID", "BLOB"}
 
 
 def _texts(cell: Cell) -> list[str]:

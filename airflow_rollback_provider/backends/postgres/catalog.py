@@ -164,7 +164,12 @@ class Catalog:
             f"SELECT 1 FROM pg_catalog.pg_constraint WHERE conrelid IN ({members_of(str(oid))}) "
             "AND (NOT convalidated OR contype = 'x')"
         )
+        leading = self._query(
+            f"SELECT indkey[0] FROM pg_catalog.pg_index WHERE indrelid = {oid} "
+            f"UNION SELECT partattrs[0] FROM pg_catalog.pg_partitioned_table WHERE partrelid = {oid}"
+        )
         return Rules(
+            indexed=frozenset(names[number] for (number,) in leading if number in names),
             fragile=bool(fragile),
             outgoing=tuple(key for key in keys if key.child.identity == oid),
             incoming=tuple(key for key in keys if key.parent.identity == oid),

@@ -122,6 +122,7 @@ class PostgresRecorder(Recorder):
         session = self._session
         session.execute(self._spell.flush_deferred())
         session.restore_settings(self._settings)
+        session.execute(self._spell.tune())
         counts = self._counts()
         refuse_foreign_writes(session)
         watched = {oid for watch in self._watches for oid in watch.members}
@@ -143,7 +144,6 @@ class PostgresRecorder(Recorder):
             watch.emptied[relation] = self._members(relation) - watch.afresh
         with scope.hinting():
             watch.image = session.temp(self._rows(watch, scope.copied))
-        session.execute(self._spell.analyze(watch.image, ["r0", "r1"]))
         if scope.copied is not None:
             watch.passing = session.temp(f"SELECT r0, r1 FROM {watch.image} LIMIT 0")
         return watch
@@ -162,11 +162,15 @@ class PostgresRecorder(Recorder):
         session, spell, scope = self._session, self._spell, watch.scope
         table = scope.table
         counted = f"(SELECT * FROM {watch.image} x WHERE {watch.counted})"
-        gone = session.temp(
-            f"SELECT * FROM {spell.missing_from(table, counted, spell.scan(table))} x "
-            f"UNION ALL SELECT * FROM {watch.image} x WHERE NOT ({watch.counted})"
-        )
-        session.execute(spell.analyze(gone, ["r0", "r1", *(f"c{i}" for i in positions(table, scope.key or table.key))]))
+        gone = watch.image
+        session.execute(spell.analyze(watch.image, ["r0", "r1"]))
+        if scope.copied != "FALSE" or watch.emptied:
+            gone = session.temp(
+                f"SELECT * FROM {spell.missing_from(table, counted, spell.scan(table))} x "
+                f"UNION ALL SELECT * FROM {watch.image} x WHERE NOT ({watch.counted})"
+            )
+            key = [f"c{i}" for i in positions(table, scope.key or table.key)]
+            session.execute(spell.analyze(gone, key or ["r0"]))
         if scope.copied is None:
             with scope.hinting():
                 new = session.temp(
@@ -178,22 +182,29 @@ class PostgresRecorder(Recorder):
         passing = session.count(spell.missing_from(table, f"(SELECT DISTINCT r0, r1 FROM {watch.passing})", alive))
         if session.count(gone, watch.counted) + passing != killed:
             return None
-        for where in self._places_to_look(scope, gone) if created else ["FALSE"]:
+        for where in self._places_to_look(scope, gone, created <= killed) if created else ["FALSE"]:
             with scope.hinting():
                 new = session.temp(self._rows(watch, f"{_OURS} AND ({where})"))
             if session.count(new, watch.counted) + passing == created:
                 return Changes(scope, gone, new)
         return None
 
-    def _places_to_look(self, scope: Scope, gone: str) -> list[str]:
-        """For the new row versions, cheapest first: in the slice, under the keys that left it, anywhere."""
+    def _places_to_look(self, scope: Scope, gone: str, may_be_updates: bool) -> list[str]:
+        """For the new row versions, cheapest first: in the slice or under the keys that left it, and then anywhere."""
         table = scope.table
         places = [place for place in (scope.where, scope.within) if place]
         if table.key and not scope.adds_only:
             ours = commas(self._spell.read(table.column(name)) for name in table.key)
             theirs = commas(f"g.c{i}" for i in positions(table, table.key))
             places.append(f"({ours}) IN (SELECT {theirs} FROM {gone} g)")
+            if may_be_updates:
+                with scope.hinting():
+                    places.sort(key=lambda where: self._cost(self._spell.scan(table, where)))
         return [*places, "TRUE"]
+
+    def _cost(self, rows: str) -> float:
+        cost = re.search(r"\.\.([\d.]+) rows=", self._session.value(f"EXPLAIN SELECT * FROM {rows} x"))
+        return float(cost[1]) if cost else 0
 
     def _mark_passing(self) -> None:
         """Note the versions made so far. One that a later statement kills is in neither image, but in both counts."""

@@ -51,6 +51,8 @@ class PostgresSpelling(Spelling):
     def same(self, column: Column, left: str, right: str) -> str:
         if self.is_plain(column) or column.type in {"boolean", "uuid", "bytea"}:
             return f"({left} IS NOT DISTINCT FROM {right})"
+        if _bare(column.type) == "numeric":
+            return f"({left} IS NOT DISTINCT FROM {right} AND scale({left}) IS NOT DISTINCT FROM scale({right}))"
         if column.type != column.saved_type or _bare(column.type) in {"text", "character varying"}:
             return f'(CAST({left} AS text) COLLATE "C" IS NOT DISTINCT FROM CAST({right} AS text) COLLATE "C")'
         return f"record_image_eq(ROW({left}), ROW({right}))"
@@ -58,11 +60,22 @@ class PostgresSpelling(Spelling):
     def fingerprint(self, row: Sequence[Cell]) -> str:
         return f"encode(sha256(convert_to({_text(row)}, 'UTF8')), 'hex')"
 
+    def likeness(self, row: Sequence[Cell]) -> str:
+        """The binary form is quicker to make than text. It is used where a dump and restore cannot alter it."""
+
+        def value(column: Column, sql: str) -> str:
+            if self.is_plain(column) or _bare(column.type) in {"boolean", "uuid", "bytea", "numeric"}:
+                return f"CAST({sql} AS {_bare(column.type)})"
+            return f"CAST({sql if _bare(column.type) in {'text', 'character varying'} else f'ROW({sql})'} AS text)"
+
+        return f"record_send(ROW({commas(value(*cell) for cell in row) or '0'}))"
+
     def quick_hash(self, row: Sequence[Cell]) -> str:
         return f"(hashtextextended({_text(row)}, 0) & {(1 << 62) - 1})"
 
     def digest_term(self, row: Sequence[Cell]) -> str:
-        return f"CAST(CAST('x' || left({self.fingerprint(row)}, 15) AS bit(60)) AS bigint)"
+        start = f"encode(substr(sha256({self.likeness(row)}), 1, 8), 'hex')"
+        return f"CAST(CAST('x' || {start} AS bit(60)) AS bigint)"
 
     def is_plain(self, column: Column) -> bool:
         return column.type in INTEGERS or bool(_TIME.fullmatch(column.type))
@@ -105,6 +118,26 @@ class PostgresSpelling(Spelling):
             f"SELECT CAST(relname AS text) FROM pg_catalog.pg_class WHERE oid IN ({commas(map(str, partitions))}) "
             f"AND relkind = 'r' AND pg_partition_root(oid) IS DISTINCT FROM to_regclass({self.literal(table.sql)})"
         )
+
+    def once(self, select: str) -> str:
+        return f"({select} OFFSET 0)"
+
+    def tune(self, *, keyless: bool = False) -> list[str]:
+        """The rows that we look up were used a moment ago, so an index beats a scan sooner than usual.
+
+        Nothing tells the planner how many whole rows will match. It expects one, and would join in a loop.
+        """
+        settings = {
+            "random_page_cost": "least(1.1, CAST(current_setting('random_page_cost') AS numeric))",
+            "work_mem": "greatest(65536, pg_size_bytes(current_setting('work_mem')) / 1024)",
+            "default_statistics_target": "10",
+            "enable_nestloop": str(not keyless),
+        }
+        calls = (f"set_config('{name}', CAST({value} AS text), true)" for name, value in settings.items())
+        return [f"SELECT {commas(calls)}"]
+
+    def delete_at(self, table: Table, rows: str) -> str:
+        return f"{super().delete_at(table, rows)} AND t.ctid = ANY (ARRAY(SELECT r1 FROM {rows} q))"
 
     def flush_deferred(self) -> list[str]:
         return ["SET CONSTRAINTS ALL IMMEDIATE"]

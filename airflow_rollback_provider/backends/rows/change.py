@@ -30,6 +30,8 @@ class Change:
             self._scopes = Scopes(session, [change.into, *change.writes], (), change.parameters)
             for scope in self._scopes.all[1:]:
                 scope.direct = False
+            if change.mode != "merge":
+                self._scopes.all[0].assigned = frozenset()
         else:
             texts = [change.sql] if isinstance(change.sql, str) else list(change.sql) or [""]
             for text in sql.bind_all(texts, change.parameters, session.dialect):
@@ -120,8 +122,8 @@ class Change:
     def _save(self, change: Changes, name: str, triggers: dict[str, tuple[Trigger, ...]]) -> TablePlan:
         session, (scope, gone, new) = self._session, change
         table = scope.table
-        written = session.count(gone) + session.count(new)
-        outside = session.count(gone, "NOT inside") + session.count(new, "NOT inside")
+        both = f"(SELECT inside FROM {gone} g UNION ALL SELECT inside FROM {new} n)"
+        ((written, outside),) = session.query(f"SELECT count(*), count(*) FILTER (WHERE NOT inside) FROM {both} x")
         self._scopes.enforce(scope, outside, written)
         plan = _outline(scope, None if outside else scope.where)
         if not written:

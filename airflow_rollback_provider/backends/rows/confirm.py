@@ -13,10 +13,9 @@ from airflow_rollback_provider.core.tables import Table
 def unrestored(subject: Subject, since: float) -> str:
     """Among the rows that the undo wrote. `since` is when it began."""
     if not subject.key:
-        return (
-            f"SELECT (SELECT coalesce(sum(abs(n)), 0) FROM {shortfall(subject)} x) "
-            f"+ (SELECT count(*) FROM {surplus(subject)} x)"
-        )
+        # Where every cell is compared, a surplus is a shortfall below zero.
+        others = f"(SELECT count(*) FROM {surplus(subject)} x)" if subject.is_loose else "0"
+        return f"SELECT (SELECT coalesce(sum(abs(n)), 0) FROM {shortfall(subject)} x) + {others}"
     right = all_of(
         [
             *(f"({subject.same(i, 'n.c', 'w.t')} OR {subject.excused(i, f'n.c{i}', since)})" for i in subject.mapped),
@@ -73,7 +72,7 @@ class Watch:
 
     def _unplanned(self) -> list[str]:
         spell, table, subject = self.spell, self.table, self.subject
-        fingerprint = spell.fingerprint(cells(table, "x.c", self.compared))
+        fingerprint = spell.likeness(cells(table, "x.c", self.compared))
         unplanned = "TRUE"
         if subject:
             ours = (

@@ -58,6 +58,9 @@ class Program:
     def temps(self) -> list[str]:
         return [*(subject.work for subject in self.subjects), *(watch.image for watch in self.watches)]
 
+    def tune(self) -> list[str]:
+        return self._session.spell.tune(keyless=not all(subject.key for subject in self.subjects))
+
     def holds(self, subject: Subject) -> list[str]:
         unresolved, later = (
             [table for table in tables if table.label == subject.plan.label]
@@ -87,7 +90,7 @@ class Program:
         for subject in self._first:
             may_replace = session.may(subject.table, "DELETE") and session.may(subject.table, "INSERT")
             statements += restore.make_room(subject, may_replace)
-        writes = [restore.first_writes(subject) for subject in self._first]
+        writes = [restore.first_writes(subject, self.has_triggers) for subject in self._first]
         statements += spell.write_together(
             [statement for write in reversed(writes) for statement in write.deletes],
             [statement for write in writes for statement in write.updates],

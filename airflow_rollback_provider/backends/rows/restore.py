@@ -63,10 +63,13 @@ def make_room(subject: Subject, may_replace: bool) -> list[str]:
     return statements
 
 
-def first_writes(subject: Subject) -> Writes:
+def first_writes(subject: Subject, has_triggers: bool) -> Writes:
     """For a table that nothing has written since its rows were judged."""
-    writes = Writes([], [], [])
-    if subject.plan.inserted or subject.replaces:
+    spell, writes = subject.spell, Writes([], [], [])
+    may_move = has_triggers or subject.rules.outgoing or subject.replaces or not spell.has_row_id(subject.table)
+    if subject.plan.inserted and not may_move:
+        writes.deletes.append(spell.delete_at(subject.table, f"(SELECT * FROM {subject.work} WHERE act = 'delete')"))
+    elif subject.plan.inserted or subject.replaces:
         writes.deletes.append(_delete(subject, "act IN ('delete', 'replace')"))
     writes.updates.extend(_updates(subject, "w.act = 'update'", subject.written))
     if subject.plan.deleted:

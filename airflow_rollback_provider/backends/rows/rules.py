@@ -53,6 +53,7 @@ class Rules:
     """`moving` are the columns that the engine can update only by deleting and inserting the row.
 
     `fragile`: some constraint may refuse rows that the table held, or an order of writes.
+    `indexed`: the columns by whose range the engine finds rows without reading the table.
     """
 
     outgoing: tuple[ForeignKey, ...] = ()
@@ -62,6 +63,7 @@ class Rules:
     triggers: tuple[Trigger, ...] = ()
     moving: frozenset[str] = frozenset()
     fragile: bool = False
+    indexed: frozenset[str] = frozenset()
 
 
 def stamped_columns(table: Table, own: tuple[Trigger, ...], others: list[Trigger]) -> tuple[str, ...]:

@@ -7,7 +7,7 @@ A table of saved rows has one row for each changed row:
 - In a table with no usable key, equal rows are numbered, and `nth` says which copy was added or removed.
 - `undone` marks the rows that a partial undo has settled.
 
-Its census, `<name>_k`, tallies the keys of the slice's other rows in buckets.
+Its census, `<name>_k`, tallies the keys of the slice's other rows in buckets. `<name>_j` is that of its undo.
 
 The batches of a step share one such table, each with a stretch of `rid`: thousands of tables would slow the catalog.
 """
@@ -20,7 +20,7 @@ from dataclasses import replace
 
 from airflow_rollback_provider import sql
 from airflow_rollback_provider.backends.rows.session import Session
-from airflow_rollback_provider.backends.rows.spelling import Cell, Spelling, any_of, cells, commas, equal
+from airflow_rollback_provider.backends.rows.spelling import Cell, Spelling, any_of, cells, commas, equal, numbered
 from airflow_rollback_provider.core.plans import STRETCH, BatchPlace, TablePlan
 from airflow_rollback_provider.core.tables import Column, Table
 
@@ -73,8 +73,8 @@ def save(session: Session, table: Table, plan: TablePlan, gone: str, new: str, *
         session.make_private(saved)
     loose = positions(table, [*plan.volatile, *plan.stamped])
     rid = f"{plan.share * STRETCH} + row_number() OVER ()"
-    rows = _keyed(spell, table, key, loose, gone, new, rid) if key else _keyless(spell, table, gone, new, rid)
-    session.execute(f"INSERT INTO {saved} {rows}")
+    rows = _keyed(spell, table, key, loose, gone, new, rid) if key else _keyless(session, table, gone, new, rid)
+    session.execute([*spell.tune(keyless=not key), f"INSERT INTO {saved} {rows}"])
     if plan.share and (is_new or plan.share.bit_count() == 1):
         session.execute(spell.analyze(saved, ["rid"]))
     counts = dict(session.query(f"SELECT op, count(*) FROM {own_rows(spell, plan)} s GROUP BY op"))
@@ -100,6 +100,7 @@ def save(session: Session, table: Table, plan: TablePlan, gone: str, new: str, *
         plan = replace(plan, partitions=tuple(sorted(identity for (identity,) in holders)))
     if plan.inserted and tally:
         plan = _take_census(session, table, plan)
+    session.execute([] if key else spell.tune())
     return replace(plan, digest=read_digest(session, plan))
 
 
@@ -159,7 +160,7 @@ def other_keys(spell: Spelling, table: Table, plan: TablePlan, sources: Sequence
     if key:
         ours = equal("d.k", "x.c", key)
     else:
-        ours = " = ".join(spell.fingerprint(cells(table, prefix, identifying)) for prefix in ("d.k", "x.c"))
+        ours = " = ".join(spell.likeness(cells(table, prefix, identifying)) for prefix in ("d.k", "x.c"))
     return (
         f"(SELECT {spell.quick_hash(cells(table, 'x.c', identifying))} AS h FROM "
         f"{spell.scan(table, plan.census_where)} x "
@@ -172,17 +173,28 @@ def census_of(keys: str, buckets: int) -> str:
 
 
 def census_name(plan: TablePlan) -> str:
-    return f"{plan.saved}_k"
+    return f"{plan.saved}_{'j' if plan.inverted else 'k'}"
+
+
+def mirrored(session: Session, table: Table, plan: TablePlan) -> TablePlan:
+    """The plan of an undo that reversed every saved row exactly. Read the other way, the same rows serve."""
+    plan = replace(plan, inverted=True, inserted=plan.deleted, deleted=plan.inserted, census=0, partitions=())
+    return _take_census(session, table, plan) if plan.inserted else plan
 
 
 def _take_census(session: Session, table: Table, plan: TablePlan) -> TablePlan:
     lasting = plan.where is not None and sql.is_lasting(plan.where, session.dialect)
     plan = replace(plan, census_where=plan.where if lasting else None)
     keys = other_keys(session.spell, table, plan, range(len(table.stored)), positions(table, plan.key))
-    small = session.count(f"(SELECT 1 FROM {keys} y LIMIT {SMALL_CENSUS + 1})") <= SMALL_CENSUS
+    ours = plan.inserted + plan.updated
+    has_others = (
+        session.count(f"(SELECT 1 FROM {session.spell.scan(table, plan.census_where)} y LIMIT {ours + 1})") != ours
+    )
+    first = session.temp(f"SELECT h FROM {keys} y LIMIT {SMALL_CENSUS + 1 if has_others else 0}")
+    small = session.count(first) <= SMALL_CENSUS
     plan = replace(plan, census=FINE_BUCKETS if small else COARSE_BUCKETS)
     census = session.spell.saved(census_name(plan))
-    session.execute(f"CREATE TABLE {census} AS {census_of(keys, plan.census)}")
+    session.execute(f"CREATE TABLE {census} AS {census_of(first if small else keys, plan.census)}")
     session.make_private(census)
     return plan
 
@@ -218,9 +230,10 @@ def _keyed(spell: Spelling, table: Table, key: list[int], loose: list[int], gone
     )
 
 
-def _keyless(spell: Spelling, table: Table, gone: str, new: str, rid: str) -> str:
-    every = range(len(table.stored))
-    row, fingerprint = commas(f"x.c{i}" for i in every), spell.fingerprint(cells(table, "x.c"))
+def _keyless(session: Session, table: Table, gone: str, new: str, rid: str) -> str:
+    spell, every = session.spell, range(len(table.stored))
+    row, fingerprint = commas(f"x.c{i}" for i in every), spell.likeness(cells(table, "x.c"))
+    near = spell.near(table, "_rb_moves", "c", every, session.rules(table).indexed)
     pairs = commas(
         f"CASE WHEN m.step = {step} THEN {_stored(column, f'm.c{i}')} END"
         for i, column in enumerate(table.stored)
@@ -229,11 +242,10 @@ def _keyless(spell: Spelling, table: Table, gone: str, new: str, rid: str) -> st
     return (
         f"WITH _rb_moves AS (SELECT {fingerprint} AS f, -1 AS step, {row} FROM {gone} x "
         f"UNION ALL SELECT {fingerprint}, 1, {row} FROM {new} x), "
-        "_rb_ranked AS (SELECT *, row_number() OVER (PARTITION BY f, step) AS place, "
-        "sum(step) OVER (PARTITION BY f) AS net FROM _rb_moves), "
-        f"_rb_copies AS (SELECT {fingerprint} AS f, count(*) AS n FROM {spell.scan(table)} x "
-        f"WHERE {spell.within_range(table, 'x', '_rb_moves', 'c', every)} GROUP BY 1) "
+        "_rb_net AS (SELECT m.*, n.net, n.copies FROM _rb_moves m JOIN (SELECT f, sum(step) AS net, count(*) AS copies "
+        "FROM _rb_moves GROUP BY f) n ON n.f = m.f WHERE n.net * m.step > 0), "
+        f"_rb_copies AS (SELECT {fingerprint} AS f, count(*) AS n FROM {near} x GROUP BY 1) "
         f"SELECT {rid}, CASE WHEN m.step = 1 THEN 'i' ELSE 'd' END, "
-        f"coalesce(h.n, 0) + CASE WHEN m.step = 1 THEN 1 - m.place ELSE m.place END, NULL, FALSE, {pairs} "
-        "FROM _rb_ranked m LEFT JOIN _rb_copies h ON h.f = m.f WHERE m.place <= m.net * m.step"
+        f"coalesce(h.n, 0) + CASE WHEN m.step = 1 THEN 1 - m.nth ELSE m.nth END, NULL, FALSE, {pairs} "
+        f"FROM {numbered('_rb_net')} m LEFT JOIN _rb_copies h ON h.f = m.f WHERE m.nth <= m.net * m.step"
     )

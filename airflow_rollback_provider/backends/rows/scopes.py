@@ -121,6 +121,7 @@ class Scopes:
             self._by_label[table.label] = Scope(table, either(hints) if 0 < len(hints) <= MAX_HINTS else None)
         scope = self._by_label[table.label]
         scope.adds_only = all(write.adds_only for _, write, _ in writes)
+        scope.assigned = _assigned(table, [write for _, write, _ in writes])
         scope.emptied = tuple(dict.fromkeys(place.relation for place, _, empties in writes if empties))
 
     def _watch_whole(self, table: Table) -> None:
@@ -149,6 +150,12 @@ def _hint(table: Table, write: sql.Write) -> str | None:
     names = [column.name for column in table.columns]
     usable = [term.sql for term in write.conditions if all(match_name(name, names) for name in term.columns)]
     return joined(" AND ", usable) if usable else None
+
+
+def _assigned(table: Table, writes: Sequence[sql.Write]) -> frozenset[str] | None:
+    typed = [() if write.adds_only else write.assigns for write in writes]
+    names = [match_name(name, (column.name for column in table.stored)) for each in typed for name in each or ()]
+    return None if None in typed or None in names else frozenset(filter(None, names))
 
 
 def both(first: str | None, second: str | None) -> str | None:

@@ -58,7 +58,7 @@ def _section(session: Session, request: UndoRequest, target_id: str, previous: s
     statements += spell.set(plan.settings | DIGEST_SETTINGS)
     damaged = "The saved rows do not match their receipt. Nothing was changed."
     statements += [require(digest_query(spell, table), table.digest, damaged) for table in plan.written]
-    statements += spell.set(plan.settings)
+    statements += [*spell.set(plan.settings), *program.tune()]
     drifted = "A table has been altered since this file was made. Get a new one with `airflow-rollback show --sql`."
     statements += [require(query, session.value(query), drifted) for query in map(spell.signature, program.tables)]
     for subject in program.subjects:

@@ -77,6 +77,7 @@ class Scope:
     :param whole: copy the whole table, although the slice is narrower.
     :param emptied: the table, or partitions of it, that the change truncates.
     :param within: a batch's range, to which its statements are confined.
+    :param assigned: the columns that the statements may change in a row that stays; `None` for any.
     """
 
     table: Table
@@ -90,6 +91,7 @@ class Scope:
     whole: bool = False
     emptied: tuple[str, ...] = ()
     within: str | None = None
+    assigned: frozenset[str] | None = None
 
     @property
     def copied(self) -> str | None:

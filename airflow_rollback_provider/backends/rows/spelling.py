@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import ClassVar, NamedTuple
 
 from airflow_rollback_provider import sql
@@ -19,7 +19,7 @@ STORE = "_rollback"
 MARKERS = quote(STORE, "marker")
 TARGET = quote(STORE, "target")
 RESERVATIONS = quote(STORE, "reservation")
-RANGE_BOUNDS = 3
+NEAR_COLUMNS = 3
 CLOCK_SLACK = 60
 ZONE_STEP = 900
 WIDEST_ZONE = 14 * 3600
@@ -53,6 +53,14 @@ def equal(left: str, right: str, positions: Iterable[int]) -> str:
 
 def commas(items: Iterable[str]) -> str:
     return ", ".join(items)
+
+
+def numbered(rows: str, order: str = "") -> str:
+    """With `nth`, among those of one `f`. Sorting is dear, and is left to the rows whose `copies` are several."""
+    return (
+        f"(SELECT x.*, 1 AS nth FROM {rows} x WHERE copies = 1 UNION ALL "
+        f"SELECT x.*, row_number() OVER (PARTITION BY f {order}) FROM {rows} x WHERE copies > 1)"
+    )
 
 
 def constant_default(column: Column) -> str:
@@ -107,6 +115,10 @@ class Spelling(ABC):
     @abstractmethod
     def fingerprint(self, row: Sequence[Cell]) -> str:
         """A cryptographic hash that stands for the row, as text."""
+
+    @abstractmethod
+    def likeness(self, row: Sequence[Cell]) -> str:
+        """Bytes that are equal only for rows that are the same. Faster than a hash, and never kept."""
 
     @abstractmethod
     def quick_hash(self, row: Sequence[Cell]) -> str:
@@ -165,6 +177,10 @@ class Spelling(ABC):
     def detached(self, table: Table, partitions: Sequence[int]) -> str | None:
         """A query for the names of those that still exist, but outside the table."""
         return None
+
+    def tune(self, *, keyless: bool = False) -> list[str]:
+        """Statements that help the planner with ours, until the transaction ends."""
+        return []
 
     def flush_deferred(self) -> list[str]:
         """Statements that run now what would otherwise run at the commit."""
@@ -227,11 +243,36 @@ class Spelling(ABC):
         match = f"SELECT 1 FROM {others} y WHERE {self.same_place('x', 'y')} AND {unchanged}"
         return f"(SELECT * FROM {rows} x WHERE NOT EXISTS ({match}))"
 
-    def within_range(self, table: Table, alias: str, rows: str, prefix: str, positions: Iterable[int]) -> str:
-        """A cheap test that every row equal to one of `rows` passes, so that the others need not be hashed."""
-        plain = [i for i in positions if self.is_plain(table.stored[i])][:RANGE_BOUNDS]
-        return all_of(
-            f"({alias}.c{i} IS NULL OR {alias}.c{i} BETWEEN (SELECT min({prefix}{i}) FROM {rows} z)"
+    def once(self, select: str) -> str:
+        """A relation whose expressions are worked out once, however often they are used."""
+        return f"({select})"
+
+    def near(self, table: Table, rows: str, prefix: str, positions: Sequence[int], indexed: Collection[str]) -> str:
+        """The table's rows that agree with one of `rows` in a few simple columns. Only those need be compared whole."""
+        columns = table.stored
+        plain = [i for i in positions if self.is_plain(columns[i])]
+        texts = [i for i in positions if self.is_text(columns[i]) or columns[i].type.lower() == "uuid"]
+        if not (chosen := [*plain, *texts][:NEAR_COLUMNS]):
+            return self.scan(table)
+        first, *others = chosen
+        blanks = {i: f"CAST('{_blank(columns[i].type.lower())}' AS {columns[i].type})" for i in others}
+        agrees = [f"x.c{first} IN (SELECT {prefix}{first} FROM {rows} z)"] + [
+            f"coalesce(x.c{i}, {blank}) IN (SELECT coalesce({prefix}{i}, {blank}) FROM {rows} z)"
+            for i, blank in blanks.items()
+        ]
+        within = [
+            f"(x.c{i} IS NULL OR x.c{i} BETWEEN (SELECT min({prefix}{i}) FROM {rows} z)"
             f" AND (SELECT max({prefix}{i}) FROM {rows} z))"
             for i in plain
+            if columns[i].name in indexed
+        ]
+        return (
+            f"(SELECT * FROM {self.scan(table)} x WHERE {all_of([*within, *agrees])} "
+            f"UNION ALL SELECT * FROM {self.scan(table)} x WHERE x.c{first} IS NULL AND EXISTS "
+            f"(SELECT 1 FROM {rows} z WHERE z.{prefix}{first} IS NULL))"
         )
+
+
+def _blank(kind: str) -> str:
+    """Any value of the type."""
+    return "0" * 32 if kind == "uuid" else "2000-01-01" if kind.startswith(("date", "timestamp")) else "0"

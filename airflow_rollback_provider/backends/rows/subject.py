@@ -55,6 +55,10 @@ class Subject:
         return [i for i in self.mapped if i not in self.volatile | self.stamped]
 
     @property
+    def is_loose(self) -> bool:
+        return len(self.strict) < len(self.sources)
+
+    @property
     def key_is_enforced(self) -> bool:
         return bool(self.key) and set(self.key) == set(positions(self.table, self.table.key))
 
@@ -77,15 +81,17 @@ class Subject:
         return saved_rows(self.spell, self.table, self.plan, self.sources, pending=pending)
 
     def fingerprint(self, prefix: str, *, loose: bool = False) -> str:
-        return self.spell.fingerprint(cells(self.table, prefix, self.strict if loose else self.mapped))
+        return self.spell.likeness(cells(self.table, prefix, self.strict if loose else self.mapped))
+
+    def fingerprinted(self, rows: str, prefix: str) -> str:
+        """The rows with their fingerprints: `f`, and `g` without volatile cells."""
+        exact = self.spell.once(f"SELECT x.*, {self.fingerprint(f'x.{prefix}')} AS f FROM {rows} x")
+        loose = self.fingerprint(f"x.{prefix}", loose=True) if self.is_loose else "x.f"
+        return f"(SELECT x.*, {loose} AS g FROM {exact} x)"
 
     def candidates(self, rows: str, prefix: str) -> str:
-        """The table's rows that might equal one of `rows`, with fingerprints: `f`, and `g` without volatile cells."""
-        near = self.spell.within_range(self.table, "x", rows, prefix, self.strict)
-        return (
-            f"(SELECT x.*, {self.fingerprint('x.c')} AS f, {self.fingerprint('x.c', loose=True)} AS g "
-            f"FROM {self.spell.scan(self.table)} x WHERE {near})"
-        )
+        """The table's rows that might equal one of `rows`, with their fingerprints."""
+        return self.fingerprinted(self.spell.near(self.table, rows, prefix, self.strict, self.rules.indexed), "c")
 
     def untouched_value(self, i: int) -> str:
         """What a column added since holds in a row where nobody has written it."""

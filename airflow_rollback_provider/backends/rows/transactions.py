@@ -33,7 +33,7 @@ class UndoTransactions:
                     return None
                 undo, outcome = self._run(request)
                 if outcome.applied:
-                    outcome = undo.seal(outcome)
+                    outcome = undo.seal(outcome, may_mirror=request.repeats is None)
                     sealed(outcome)
                     commit_with_marker(session, request.key, request.attempt)
                 return outcome

@@ -11,7 +11,15 @@ from airflow_rollback_provider.backends.rows import verdicts
 from airflow_rollback_provider.backends.rows.choices import LEFT, Choices
 from airflow_rollback_provider.backends.rows.confirm import rewritten_columns
 from airflow_rollback_provider.backends.rows.program import Program
-from airflow_rollback_provider.backends.rows.saved import census_name, own_rows, read_digest, save, shared, usable_key
+from airflow_rollback_provider.backends.rows.saved import (
+    census_name,
+    mirrored,
+    own_rows,
+    read_digest,
+    save,
+    shared,
+    usable_key,
+)
 from airflow_rollback_provider.backends.rows.session import Beyond, Session
 from airflow_rollback_provider.backends.rows.spelling import commas
 from airflow_rollback_provider.backends.rows.subject import Subject
@@ -36,6 +44,7 @@ class Undo:
         self._request = request
         session.execute(session.spell.set(request.plan.settings))
         self.program = Program(session, request, watched)
+        session.execute(self.program.tune())
 
     def verify_saved_rows(self) -> None:
         session, pending = self._session, 0
@@ -116,11 +125,15 @@ class Undo:
             "otherwise disable the trigger for the undo.",
         )
 
-    def seal(self, outcome: UndoOutcome) -> UndoOutcome:
-        """Save what the undo changed, so that it can itself be undone, and mark the rows that it settled."""
+    def seal(self, outcome: UndoOutcome, *, may_mirror: bool = False) -> UndoOutcome:
+        """Save what the undo changed, so that it can itself be undone, and mark the rows that it settled.
+
+        :param may_mirror: the step's saved rows are kept for as long as the undo's would be.
+        """
         session, plan = self._session, self._request.plan
         subjects = sorted(self.program.subjects, key=lambda subject: plan.written.index(subject.plan))
-        tables = tuple(self._save(subject, f"{self._request.attempt}_{i}") for i, subject in enumerate(subjects))
+        mirrors = may_mirror and self._is_exact_reverse(outcome)
+        tables = tuple(self._save(each, f"{self._request.attempt}_{i}", mirrors) for i, each in enumerate(subjects))
         self.mark_settled(outcome)
         session.execute(session.spell.advance_sequences(plan.sequences))
         redo = UndoPlan(tables, plan.attribution, plan.settings, self.program.began, batch=plan.batch)
@@ -161,7 +174,21 @@ class Undo:
         )
         return tallied(subject.plan.label, rows)
 
-    def _save(self, subject: Subject, name: str) -> TablePlan:
+    def _is_exact_reverse(self, outcome: UndoOutcome) -> bool:
+        """Every saved row was found just as the step left it, and was put back."""
+        request, subjects = self._request, self.program.subjects
+        if request.plan.batch or request.pending != request.plan.rows or self.program.has_triggers or outcome.notes:
+            return False
+        for subject in subjects:
+            plan = subject.plan
+            if subject.is_loose or subject.altered or plan.inverted or plan.lost or plan.unsure:
+                return False
+            if (subject.key and not subject.key_is_enforced) or (subject.table.partitioned and plan.deleted):
+                return False
+        unusual = "verdict <> 'clean' OR act IS NULL OR forced OR merged OR assisted"
+        return not any(self._session.count(subject.work, unusual) for subject in subjects)
+
+    def _save(self, subject: Subject, name: str, mirrors: bool) -> TablePlan:
         session, table, plan = self._session, subject.table, subject.plan
         every = range(len(table.stored))
         place = commas(f"r{i}" for i in range(session.spell.row_id_width))
@@ -170,6 +197,8 @@ class Undo:
             for side, which in (("n", "act <> 'insert'"), ("t", "act <> 'delete'"))
         )
         session.require_unraced(table, gone)
+        if mirrors:
+            return mirrored(session, table, plan)
 
         def names(places: Sequence[int] | set[int]) -> tuple[str, ...]:
             return tuple(table.stored[i].name for i in places)

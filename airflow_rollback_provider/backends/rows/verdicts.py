@@ -15,7 +15,7 @@ from collections.abc import Collection, Sequence
 
 from airflow_rollback_provider.backends.rows.choices import LEFT, Choices, seal_of, sealed_cells
 from airflow_rollback_provider.backends.rows.saved import census_name, census_of, other_keys, positions, rest_hash
-from airflow_rollback_provider.backends.rows.spelling import all_of, any_of, cells, commas, equal
+from airflow_rollback_provider.backends.rows.spelling import all_of, any_of, cells, commas, equal, numbered
 from airflow_rollback_provider.backends.rows.subject import Subject
 from airflow_rollback_provider.core.plans import Reason
 
@@ -92,7 +92,7 @@ def hold_twins(subject: Subject) -> list[str]:
         return []
     work, before, after = (
         subject.work,
-        *(subject.spell.fingerprint(cells(subject.table, p, rest)) for p in ("w.t", "d.a")),
+        *(subject.spell.likeness(cells(subject.table, p, rest)) for p in ("w.t", "d.a")),
     )
     troubled = f"FROM {subject.saved()} d JOIN {work} i ON i.rid = d.rid WHERE i.op = 'i' AND i.verdict <> 'clean'"
     return [
@@ -223,34 +223,36 @@ def _keyed(subject: Subject) -> str:
     joined = f"FROM {subject.saved()} d LEFT JOIN {spell.scan(table)} n ON {equal('n.c', 'd.k', subject.key)}"
     if subject.key_is_enforced:
         return f"SELECT {commas(items)} {joined}"
-    numbered = f"SELECT {commas(items)}, row_number() OVER (PARTITION BY d.rid) AS candidate {joined}"
-    return f"SELECT * FROM ({numbered}) x WHERE candidate = 1"
+    ranked = f"SELECT {commas(items)}, row_number() OVER (PARTITION BY d.rid) AS candidate {joined}"
+    return f"SELECT * FROM ({ranked}) x WHERE candidate = 1"
 
 
 def _keyless(subject: Subject) -> str:
     place = commas(f"x.r{i}" for i in range(subject.spell.row_id_width))
     verdict = f"""CASE WHEN d.op = 'i' THEN
-            CASE WHEN n.r0 IS NULL THEN 'done' WHEN n.pristine THEN 'clean' ELSE '{Reason.EDITED}' END
+            CASE WHEN n.r0 IS NULL THEN 'done' WHEN copies.pristine THEN 'clean' ELSE '{Reason.EDITED}' END
         WHEN n.r0 IS NOT NULL THEN 'done'
-        WHEN coalesce(copies.n, 0) < min(d.nth) OVER (PARTITION BY d.f) - 1 THEN '{Reason.COUNT_MOVED}'
+        WHEN coalesce(copies.n, 0) < own.low - 1 THEN '{Reason.COUNT_MOVED}'
         ELSE 'clean' END"""
     items = [
         *_common(subject, [f"d.k{i}" for i in subject.mapped]),
         "d.f",
         "d.g",
         "coalesce(copies.n, 0) AS copies",
-        "coalesce(alike.n, 0) AS alike",
+        f"coalesce({'alike' if subject.is_loose else 'copies'}.n, 0) AS alike",
         f"CAST({verdict} AS varchar) AS verdict",
         "FALSE AS merged",
-        "coalesce(copies.n, 0) > max(d.nth) OVER (PARTITION BY d.f) AS partly",
+        "coalesce(copies.n, 0) > own.high AS partly",
     ]
+    alike = "LEFT JOIN (SELECT g, count(*) AS n FROM _rb_near GROUP BY g) alike ON alike.g = d.g" * subject.is_loose
     return (
-        f"WITH _rb_saved AS (SELECT x.*, {subject.fingerprint('x.k')} AS f, "
-        f"{subject.fingerprint('x.k', loose=True)} AS g FROM {subject.saved()} x), "
-        f"_rb_now AS (SELECT x.*, row_number() OVER (PARTITION BY x.f ORDER BY {place}) AS nth, "
-        f"bool_and({_pristine(subject, 'x.c')}) OVER (PARTITION BY x.f) AS pristine "
-        f"FROM {subject.candidates('_rb_saved', 'k')} x WHERE x.g IN (SELECT g FROM _rb_saved)) "
-        f"SELECT {commas(items)} FROM _rb_saved d LEFT JOIN _rb_now n ON n.f = d.f AND n.nth = d.nth "
-        "LEFT JOIN (SELECT f, count(*) AS n FROM _rb_now GROUP BY f) copies ON copies.f = d.f "
-        "LEFT JOIN (SELECT g, count(*) AS n FROM _rb_now GROUP BY g) alike ON alike.g = d.g"
+        f"WITH _rb_saved AS {subject.fingerprinted(subject.saved(), 'k')}, "
+        f"_rb_near AS (SELECT * FROM {subject.candidates('_rb_saved', 'k')} x WHERE x.g IN (SELECT g FROM _rb_saved)), "
+        f"_rb_copies AS (SELECT f, count(*) AS n, bool_and({_pristine(subject, 'x.c')}) AS pristine "
+        "FROM _rb_near x GROUP BY f), "
+        "_rb_now AS (SELECT x.*, c.n AS copies FROM _rb_near x JOIN _rb_copies c ON c.f = x.f) "
+        f"SELECT {commas(items)} FROM _rb_saved d "
+        "JOIN (SELECT f, min(nth) AS low, max(nth) AS high FROM _rb_saved GROUP BY f) own ON own.f = d.f "
+        f"LEFT JOIN {numbered('_rb_now', f'ORDER BY {place}')} n ON n.f = d.f AND n.nth = d.nth "
+        f"LEFT JOIN _rb_copies copies ON copies.f = d.f {alike}"
     )
