@@ -9,7 +9,7 @@ import socket
 import subprocess
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -68,7 +68,7 @@ def free_port() -> int:
 
 
 @contextmanager
-def running_postgres() -> Iterator[PostgresServer]:
+def running_postgres(settings: Mapping[str, str] | None = None) -> Iterator[PostgresServer]:
     """The server that `ROLLBACK_TEST_POSTGRES` names, or one that lasts for the block."""
     named = os.environ.get(VARIABLE, "")
     if "://" in named:
@@ -80,7 +80,7 @@ def running_postgres() -> Iterator[PostgresServer]:
     # Not pytest's own temporary folder, which only its owner may enter.
     with tempfile.TemporaryDirectory(prefix="rollback-postgres-") as folder:
         password = _create_cluster(bindir, Path(folder))
-        process, url = _start(bindir, Path(folder), password)
+        process, url = _start(bindir, Path(folder), password, settings)
         try:
             yield PostgresServer(bindir, url)
         finally:
@@ -101,12 +101,12 @@ def _create_cluster(bindir: Path, folder: Path) -> str:
     return password
 
 
-def _start(bindir: Path, folder: Path, password: str) -> tuple[subprocess.Popen[bytes], str]:
+def _start(bindir: Path, folder: Path, password: str, settings: Mapping[str, str] | None = None) -> tuple[subprocess.Popen[bytes], str]:
     log = folder / "server.log"
     for _ in range(3):  # another process may take the port first
         port = free_port()
         url = f"postgresql://postgres:{password}@127.0.0.1:{port}/postgres"
-        options = [f"--{name}={value}" for name, value in {**SETTINGS, "port": port}.items()]
+        options = [f"--{name}={value}" for name, value in {**SETTINGS, **(settings or {}), "port": port}.items()]
         with log.open("wb") as output:
             process = subprocess.Popen(
                 [bindir / "postgres", "-D", "data", *options],
