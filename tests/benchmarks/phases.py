@@ -12,7 +12,7 @@ _PHASES = {
     "the ledger": r"\w+ the ledger",
     "Python": r"Python",
     "the digest": r"SELECT CAST\(count\(\*\) AS varchar\)",
-    "saving rows": r'INSERT INTO "_rollback"\."s_|SELECT op, count|SELECT bool_or',
+    "saving rows": r'INSERT INTO "_rollback"\."s_|SELECT count\(\*\) FILTER \(WHERE op',
     "the tally": r".*(AS bucket|SELECT h FROM|y LIMIT \d+\) x)",
     "judging rows": r"CREATE TEMP [\w ]+ y\.\*|UPDATE \d+ |SELECT op, verdict|ANALYZE \d+ \(op",
     "writing the undo": r'(UPDATE|DELETE FROM|INSERT INTO) (ONLY )?"(public|main)"|WITH _rb_write',

@@ -73,27 +73,32 @@ def save(session: Session, table: Table, plan: TablePlan, gone: str, new: str, *
         session.make_private(saved)
     loose = positions(table, [*plan.volatile, *plan.stamped])
     rid = f"{plan.share * STRETCH} + row_number() OVER ()"
-    rows = _keyed(spell, table, key, loose, gone, new, rid) if key else _keyless(session, table, gone, new, rid)
+    if not key:
+        rows = _keyless(session, table, gone, new, rid)
+    elif session.value(f"SELECT 1 FROM {gone} x LIMIT 1"):
+        rows = _keyed(spell, table, key, loose, gone, new, rid)
+    else:
+        values = commas(f"NULL, {_stored(column, f'c{i}')}" for i, column in enumerate(table.stored))
+        rows = f"SELECT {rid}, 'i', NULL, NULL, FALSE, {values} FROM {new} x"
     session.execute([*spell.tune(keyless=not key), f"INSERT INTO {saved} {rows}"])
     if plan.share and (is_new or plan.share.bit_count() == 1):
         session.execute(spell.analyze(saved, ["rid"]))
-    counts = dict(session.query(f"SELECT op, count(*) FROM {own_rows(spell, plan)} s GROUP BY op"))
-    if not counts:
-        session.execute([f"DROP TABLE {saved}"] * is_new)
+    tallies = [f"count(*) FILTER (WHERE op = '{op}')" for op in "iud"]
+    differs = (f"NOT {spell.same(as_saved(column), f'b{i}', f'a{i}')}" for i, column in enumerate(table.stored))
+    tallies += [f"bool_or({each}) FILTER (WHERE op = 'u')" for each in differs] if key else []
+    ((inserted, updated, deleted, *flags),) = session.query(f"SELECT {commas(tallies)} FROM {own_rows(spell, plan)} s")
+    if not inserted + updated + deleted:
+        session.execute([*[f"DROP TABLE {saved}"] * is_new, *spell.tune()])
         return replace(plan, saved=None, share=0)
     plan = replace(
         plan,
         identity=table.identity,
         columns=tuple(replace(column, default=None, declared_type="") for column in table.stored),
-        inserted=counts.get("i", 0),
-        updated=counts.get("u", 0),
-        deleted=counts.get("d", 0),
+        inserted=inserted,
+        updated=updated,
+        deleted=deleted,
     )
-    if plan.updated:
-        differs = commas(
-            f"bool_or(NOT {spell.same(as_saved(column), f'b{i}', f'a{i}')})" for i, column in enumerate(table.stored)
-        )
-        (flags,) = session.query(f"SELECT {differs} FROM {own_rows(spell, plan)} s WHERE op = 'u'")
+    if updated:
         plan = replace(plan, changed=tuple(c.name for c, flag in zip(table.stored, flags, strict=True) if flag))
     if plan.inserted and table.partitioned:
         holders = session.query(f"SELECT DISTINCT r0 FROM {new} x WHERE r0 IS NOT NULL")
