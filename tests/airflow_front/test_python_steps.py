@@ -184,7 +184,7 @@ def test_an_irreversible_task_in_doubt_runs_again_only_for_a_person(dag_of, ware
     run = run_dag(
         dag_of(f"""
     import subprocess
-    from airflow.sdk.exceptions import AirflowTaskTimeout
+    from airflow.providers.common.compat.sdk import AirflowTaskTimeout
     with SagaTaskGroup("s", owner="dana") as saga:
         @task(retries=1, retry_delay=timedelta(0))
         def send(text, ti=None):

@@ -92,9 +92,10 @@ ProvidersManager().initialize_providers_configuration()
 print(
     "airflow-rollback-provider" in ProvidersManager().providers,
     conf.get("rollback", "retention_days"),
+    ("rollback", "ledger_key") in conf.sensitive_config_values,
     [app["url_prefix"] for app in plugin["fastapi_apps"]],
 )"""
-    assert stranger.python(code) == "True 30 ['/rollback']"
+    assert stranger.python(code) == "True 30 True ['/rollback']"
 
 
 def test_the_inbox_builds_and_its_templates_compile(stranger):

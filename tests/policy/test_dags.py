@@ -101,7 +101,7 @@ def test_steering_makes_a_new_plan_which_is_approved_in_its_turn(office, dags):
     with answering(too_much, less, "approve", by="tom") as plans:
         run = run_dag(dags.example("refund_orders"))
     assert [plan.intents[0].effects for plan in plans] == [
-        (f"raw.orders: 0 inserted, {rows} updated, 0 deleted",) for rows in (2, 1)
+        (f"raw.orders: 0 inserted, {rows} updated, 0 deleted", "check none is large: passed") for rows in (2, 1)
     ]
     assert [(each.asker, each.verdict) for each in run.saga.approvals] == [
         ("refund.review", "steered"),

@@ -130,7 +130,7 @@ def test_a_migration_and_a_restarted_task_are_playbooks(warehouse, dags, tmp_pat
 
 @pytest.mark.parametrize(("error", "state"), [("ValueError", "failed"), ("AirflowSkipException", "success")])
 def test_what_fails_or_is_skipped_before_it_does_not_start_it(warehouse, dags, mailbox, error, state):
-    before = f"from airflow.sdk.exceptions import AirflowSkipException\n    def up(): raise {error}"
+    before = f"from airflow.providers.common.compat.sdk import AirflowSkipException\n    def up(): raise {error}"
     run = mend(dags, RIGHT, before=before, after="task(up)() >> mend")
     assert (run.state, run.sagas, mailbox.mails, warehouse.amounts()) == (state, [], [], ORIGINAL)
     assert run.tasks["publish"] != "success"
