@@ -7,15 +7,17 @@ from datetime import date, datetime
 from decimal import Decimal
 from typing import Any, ClassVar
 
-from sqlalchemy import types
+from sqlalchemy import literal_column, types
 from sqlalchemy.dialects.postgresql.base import PGCompiler
 from sqlalchemy.sql import operators, visitors
 from sqlalchemy.sql.elements import BindParameter, ColumnClause, Label, WithinGroup
 
 from airflow_rollback_provider.sql import literal
 
+_COMPARISONS = (operators.eq, operators.ne, operators.lt, operators.le, operators.gt, operators.ge)
 
-class _Postgres(PGCompiler):
+
+class _Literal(PGCompiler):
     """Writes values as literals and leaves users' text alone, so that no `%` or `:` is taken for a placeholder."""
 
     engine_name: ClassVar[str] = "postgres"
@@ -34,7 +36,16 @@ class _Postgres(PGCompiler):
         return str(textclause.text)
 
 
-class _Respelt(_Postgres):
+class _Postgres(_Literal):
+    def visit_binary(self, binary: Any, *args: Any, **kw: Any) -> str:
+        bound = binary.right.value if isinstance(binary.right, BindParameter) else None
+        if binary.operator in _COMPARISONS and isinstance(bound, float) and bound.is_integer() and abs(bound) < 2**31:
+            # GX makes a float of every bound. Beside 1.0, each row's integer would be converted to NUMERIC.
+            binary = binary.operator(binary.left, literal_column(str(int(bound))))
+        return str(super().visit_binary(binary, *args, **kw))  # type: ignore[no-untyped-call]
+
+
+class _Respelt(_Literal):
     def search(self, text: str, pattern: str) -> str:
         """True if the pattern matches anywhere in the text."""
         raise NotImplementedError

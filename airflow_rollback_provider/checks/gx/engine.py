@@ -20,6 +20,7 @@ from airflow_rollback_provider.checks.base import SLICE
 from airflow_rollback_provider.checks.dialects import WAREHOUSES, enclosed, named_rows, quoted
 from airflow_rollback_provider.checks.gx.compilers import COMPILERS
 from airflow_rollback_provider.checks.gx.quiet import ENGINE_LOG
+from airflow_rollback_provider.checks.gx.scheduling import PostgresEngine, ThriftyEngine
 from airflow_rollback_provider.checks.probe import EngineError, Probe
 from airflow_rollback_provider.core.checks import CheckScope, Reader
 from airflow_rollback_provider.core.tables import Column, Table
@@ -75,8 +76,8 @@ class SliceConnection:
         query = sql if sql.lstrip()[:6].upper() == "SELECT" else f"SELECT * FROM {enclosed(sql)} AS whole_query"
         if sql.startswith(ROWS_QUERY):
             query += " LIMIT 0"
-        if self._probe.dialect in WAREHOUSES and query.endswith(" LIMIT 0"):
-            # The sample of bad rows, of which we want none, is not worth a job.
+        if query.endswith(" LIMIT 0") and (self._probe.dialect in WAREHOUSES or ' AS "unexpected_values' in query):
+            # The sample of bad rows, of which we want none, is not worth a query.
             return ["bad_row"], []
         names, rows = self._probe.fetch(f"{self._prefix} {query}")
         if self._probe.dialect == "snowflake":
@@ -175,7 +176,7 @@ class _Dialect(PGDialect):
 def _engine(dialect: str, columns: Sequence[Column], connection: Any) -> SqlAlchemyExecutionEngine:
     pool = StaticPool(lambda: connection)
     engine = Engine(pool, _Dialect(dialect, columns), URL.create("postgresql"), logging_name=ENGINE_LOG)
-    return SqlAlchemyExecutionEngine(engine=engine, create_temp_table=False)
+    return (PostgresEngine if dialect == "postgres" else ThriftyEngine)(engine=engine, create_temp_table=False)
 
 
 def unconnected_engine(dialect: str) -> SqlAlchemyExecutionEngine:

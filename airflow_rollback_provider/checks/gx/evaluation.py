@@ -30,7 +30,8 @@ def evaluate(rules: Sequence[Rule], reader: Reader, scope: CheckScope, *, allow_
         return [CheckResult(f"the slice of {scope.table.label} has rows", False, wanted, "0 rows")]
     with probing(reader) as probe:
         judge = _Judge(reader, probe, scope, filled)
-        together = judge.together(rules) if filled and reader.dialect in WAREHOUSES else {}
+        # On DuckDB an error in the data ends the transaction, so it could not be pinned on one expectation afterwards.
+        together = judge.together(rules) if filled and len(rules) > 1 and reader.dialect != "duckdb" else {}
         return [together.get(rule.name) or judge.verdict(rule) for rule in rules]
 
 
