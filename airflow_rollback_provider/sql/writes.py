@@ -16,6 +16,8 @@ _READING = {
     "duckdb": words("select values table ( from pivot unpivot pivot_wider pivot_longer"),
 }
 _NOT_A_TABLE = words("select from where into using on as returning with table default")
+# DuckDB may end such a string sooner than Postgres would, and read the rest as SQL.
+_CONTINUED_ESCAPE = re.compile(r"[eE]'(?:[^'\\]|\\.|'')*+'.*\\", re.DOTALL)
 # DuckDB's json_execute_serialized_sql commits writes on a connection of its own, and query() can call it.
 _ACTING_FUNCTIONS = {
     "postgres": words("set_config setval dblink_exec lo_unlink lo_import lo_export lo_put lo_create lo_from_bytea"),
@@ -60,6 +62,8 @@ def nested_writes(source: Source, tokens: Tokens) -> list[Write]:
     """The writes inside the brackets among `tokens`."""
     found: list[Write] = []
     for index, token in enumerate(tokens):
+        if token.kind == "string" and source.dialect == "duckdb" and _CONTINUED_ESCAPE.match(token.text):
+            raise source.bad(token.start, "a later part of an E'...' string has a backslash", "Join the parts with ||.")
         if not token.inner and token.key != "(":
             continue
         before, inner = at(tokens, index - 1), token.inner

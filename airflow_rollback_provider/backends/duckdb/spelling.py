@@ -10,6 +10,7 @@ from airflow_rollback_provider.core.tables import Column, Table
 
 _SIGNED = ("TINYINT", "SMALLINT", "INTEGER", "BIGINT", "HUGEINT")
 _PLAIN = re.compile(r"U?(TINYINT|SMALLINT|INTEGER|BIGINT|HUGEINT)|DATE|TIMESTAMP(_\w+| WITH TIME ZONE)?")
+_DIGITS_IN_64_BITS = 18
 _ORDER = "'ASC NULLS LAST'"
 _BETWEEN = ", '|', "
 _DECIMAL = re.compile(r"DECIMAL\((\d+),(\d+)\)")
@@ -63,7 +64,13 @@ class DuckDBSpelling(Spelling):
         return f"create_sort_key({commas(f'{value}, {_ORDER}' for value in values)})"
 
     def quick_hash(self, row: Sequence[Cell]) -> str:
-        return f"CAST(hash({commas([value for cell in row for value in self.exact(cell)] or ['0'])}) >> 2 AS BIGINT)"
+        """DuckDB hashes a 128-bit number as the XOR of its halves' hashes, which is the same for 0 and -1."""
+        values = [
+            f"create_sort_key({value}, {_ORDER})" if _is_wide(cell.column) else value
+            for cell in row
+            for value in self.exact(cell)
+        ]
+        return f"CAST(hash({commas(values or ['0'])}) >> 2 AS BIGINT)"
 
     def digest_term(self, row: Sequence[Cell]) -> str:
         """MD5 is a third of the work of SHA-256, and no weaker once either is cut to 60 bits and summed."""
@@ -121,6 +128,11 @@ class DuckDBSpelling(Spelling):
 def _is_exact(column: Column) -> bool:
     kind = column.type
     return bool(_PLAIN.fullmatch(kind.upper()) or _DECIMAL.fullmatch(kind)) or kind in {"BOOLEAN", "UUID", "BLOB"}
+
+
+def _is_wide(column: Column) -> bool:
+    decimal = _DECIMAL.fullmatch(column.type)
+    return int(decimal[1]) > _DIGITS_IN_64_BITS if decimal else column.type.upper() in {"HUGEINT", "UHUGEINT", "UUID"}
 
 
 def _texts(cell: Cell) -> list[str]:

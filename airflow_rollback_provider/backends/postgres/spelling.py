@@ -19,6 +19,12 @@ WRITE_COUNTS = (
 INTEGERS = ("smallint", "integer", "bigint")
 _TIME = re.compile(r"date|timestamp(\(\d\))? with(out)? time zone")
 _SIZE = re.compile(r"\(([\d,-]+)\)")
+_TUNED = {
+    "random_page_cost": "least(1.1, CAST(current_setting('random_page_cost') AS numeric))",
+    "work_mem": "greatest(65536, pg_size_bytes(current_setting('work_mem')) / 1024)",
+    "default_statistics_target": "10",
+    "enable_nestloop": "true",
+}
 
 
 def _bare(kind: str) -> str:
@@ -127,14 +133,12 @@ class PostgresSpelling(Spelling):
 
         Nothing tells the planner how many whole rows will match. It expects one, and would join in a loop.
         """
-        settings = {
-            "random_page_cost": "least(1.1, CAST(current_setting('random_page_cost') AS numeric))",
-            "work_mem": "greatest(65536, pg_size_bytes(current_setting('work_mem')) / 1024)",
-            "default_statistics_target": "10",
-            "enable_nestloop": str(not keyless),
-        }
+        settings = _TUNED | {"enable_nestloop": str(not keyless)}
         calls = (f"set_config('{name}', CAST({value} AS text), true)" for name, value in settings.items())
         return [f"SELECT {commas(calls)}"]
+
+    def untune(self) -> list[str]:
+        return [f"SELECT {commas(f'set_config({self.literal(name)}, NULL, true)' for name in _TUNED)}"]
 
     def delete_at(self, table: Table, rows: str) -> str:
         return f"{super().delete_at(table, rows)} AND t.ctid = ANY (ARRAY(SELECT r1 FROM {rows} q))"

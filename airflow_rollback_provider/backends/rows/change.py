@@ -83,6 +83,7 @@ class Change:
             session.require_unraced(change.scope.table, change.gone)
         if session.has_savepoints and any(map(self._may_resist, changes, tables)):
             UndoTransactions(session).prove(plan)
+        session.execute(session.spell.untune())
         return plan
 
     def _run(self, backfill: Backfill | None, statements: list[sql.Statement]) -> tuple[list[Changes], dict[str, int]]:
@@ -128,6 +129,7 @@ class Change:
         plan = _outline(scope, None if outside else scope.where)
         if not written:
             return plan
+        session.execute(session.spell.tune())
         key = usable_key(session, table, scope.key, gone, new)
         if not key and not session.spell.has_row_id(table):
             raise RollbackError(

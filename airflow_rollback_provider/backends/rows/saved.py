@@ -88,7 +88,7 @@ def save(session: Session, table: Table, plan: TablePlan, gone: str, new: str, *
     tallies += [f"bool_or({each}) FILTER (WHERE op = 'u')" for each in differs] if key else []
     ((inserted, updated, deleted, *flags),) = session.query(f"SELECT {commas(tallies)} FROM {own_rows(spell, plan)} s")
     if not inserted + updated + deleted:
-        session.execute([*[f"DROP TABLE {saved}"] * is_new, *spell.tune()])
+        session.execute([*[f"DROP TABLE {saved}"] * is_new, *spell.untune()])
         return replace(plan, saved=None, share=0)
     plan = replace(
         plan,
@@ -105,7 +105,7 @@ def save(session: Session, table: Table, plan: TablePlan, gone: str, new: str, *
         plan = replace(plan, partitions=tuple(sorted(identity for (identity,) in holders)))
     if plan.inserted and tally:
         plan = _take_census(session, table, plan)
-    session.execute([] if key else spell.tune())
+    session.execute(spell.untune())
     return replace(plan, digest=read_digest(session, plan))
 
 

@@ -154,8 +154,9 @@ def _hint(table: Table, write: sql.Write) -> str | None:
 
 def _assigned(table: Table, writes: Sequence[sql.Write]) -> frozenset[str] | None:
     typed = [() if write.adds_only else write.assigns for write in writes]
-    names = [match_name(name, (column.name for column in table.stored)) for each in typed for name in each or ()]
-    return None if None in typed or None in names else frozenset(filter(None, names))
+    names = {name.lower() for each in typed for name in each or ()}
+    found = frozenset(column.name for column in table.stored if column.name.lower() in names)
+    return None if None in typed or names != {name.lower() for name in found} else found
 
 
 def both(first: str | None, second: str | None) -> str | None:

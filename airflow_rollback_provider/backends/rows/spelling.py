@@ -182,6 +182,10 @@ class Spelling(ABC):
         """Statements that help the planner with ours, until the transaction ends."""
         return []
 
+    def untune(self) -> list[str]:
+        """Statements that take `tune` back, before the user's own SQL runs in the same transaction."""
+        return []
+
     def flush_deferred(self) -> list[str]:
         """Statements that run now what would otherwise run at the commit."""
         return []
