@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import fields, is_dataclass
 from datetime import datetime
 from enum import Enum
@@ -11,8 +11,6 @@ from types import NoneType, UnionType
 from typing import Any, TypeVar, cast, get_args, get_origin, get_type_hints
 
 T = TypeVar("T")
-
-_hints = cache(get_type_hints)
 
 
 def dump(value: Any) -> Any:
@@ -36,13 +34,18 @@ def load(kind: type[T], data: Any) -> T:
 
 
 def _load(kind: Any, data: Any) -> Any:
-    if data is None:
-        return None
+    return None if data is None else _loader(kind)(data)
+
+
+@cache
+def _loader(kind: Any) -> Callable[[Any], Any]:
+    """Every read of a saga loads all its plans, so a type is inspected only once."""
     if get_origin(kind) is UnionType:
-        return _load(next(arg for arg in get_args(kind) if arg is not NoneType), data)
+        return _loader(next(arg for arg in get_args(kind) if arg is not NoneType))
     if get_origin(kind) is tuple:
-        return tuple(_load(get_args(kind)[0], item) for item in data)
+        each = get_args(kind)[0]
+        return lambda data: tuple(_load(each, item) for item in data)
     if isinstance(kind, type) and is_dataclass(kind):
-        hints = _hints(kind)
-        return kind(**{name: _load(hints[name], item) for name, item in data.items() if name in hints})
-    return data
+        hints = get_type_hints(kind)
+        return lambda data: kind(**{name: _load(hints[name], item) for name, item in data.items() if name in hints})
+    return lambda data: data
