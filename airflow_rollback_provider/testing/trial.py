@@ -108,10 +108,12 @@ class Trial:
         assert clean or state is not State.ROLLED_BACK, "The script undid the saga, and also showed an error."
         return Result(saga_id, state)
 
-    def undo(self, saga_id: str, on_conflict: str = "stop", **options: Any) -> Result:
+    def undo(
+        self, saga_id: str, on_conflict: str = "stop", *, ending: State = State.ROLLED_BACK, **options: Any
+    ) -> Result:
         """An undo that must be complete."""
         result = self.client.undo(saga_id, on_conflict, **options)
-        assert (result.state, result.error, result.conflicts) == (State.ROLLED_BACK, None, 0)
+        assert (result.state, result.error, result.conflicts) == (ending, None, 0)
         return result
 
     def blocked(self, saga_id: str, code: Code, on_conflict: str = "stop", **options: Any) -> Result:

@@ -59,9 +59,9 @@ class Scene:
         work = Protected(self.target, writes or [Slice("t")], **options)
         return self.client.enter(saga_id, OutsideStep("tool", secrets.token_hex(8), work))
 
-    def undo(self, saga_id: str, mode: str = "stop"):
+    def undo(self, saga_id: str, mode: str = "stop", ending: State = State.ROLLED_BACK):
         result = self.client.undo(saga_id, mode)
-        assert (result.state, result.error, result.conflicts) == (State.ROLLED_BACK, None, 0)
+        assert (result.state, result.error, result.conflicts) == (ending, None, 0)
         return result
 
     def blocked(self, saga_id: str, code: str, mode: str = "stop"):

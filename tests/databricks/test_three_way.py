@@ -65,7 +65,7 @@ def test_a_conflict_stops_the_undo_then_is_skipped_then_overwritten_then_brought
     assert (skipped.state, reasons_of(skipped)) == (State.UNDO_INCOMPLETE, {cell.conflict: 1})
     assert db.rows() == [ROW2 if row[0] == 2 else row for row in now]
 
-    scene.undo(saga_id, "overwrite")
+    scene.undo(saga_id, "overwrite", ending=cell.ending)
     assert db.rows() == ordered([*cell.undone, ROW2])
     assert scene.client.reapply(saga_id).state is State.COMMITTED
     assert db.rows() == now
@@ -145,8 +145,8 @@ def test_the_undo_agrees_with_the_model(scene, db, seed):
     expected = model.undo(steps, now, mode)
     result = scene.client.undo(saga_id, mode)
     assert read() == expected.table
-    assert (result.state is State.ROLLED_BACK) == (not expected.conflicts)
-    scene.undo(saga_id, "overwrite")
+    assert (result.state is State.ROLLED_BACK) == (not (expected.conflicts or expected.missing))
+    assert scene.client.undo(saga_id, "overwrite").undone
     assert read() == model.undo(steps, now, "overwrite").table
     assert len(db.rows("p")) == len(read())
 

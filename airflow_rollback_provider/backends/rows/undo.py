@@ -240,15 +240,19 @@ def tallied(label: str, rows: Sequence[Sequence[Any]]) -> TableOutcome:
 
 
 def ruled(outcome: UndoOutcome, request: UndoRequest, accepted: int) -> UndoOutcome:
-    """Whether the conflict mode lets a judged undo go ahead. `accepted` rows were overwritten, and need no write."""
-    if accepted:
-        note = f"Rows that others deleted, or gave another key, stay as they left them: {accepted:,}."
-        outcome = replace(outcome, notes=(*outcome.notes, note))
+    """Whether the conflict mode lets a judged undo go ahead.
+
+    `accepted` rows were to be overwritten, and are not there. An edited key may hide them, so they are not confirmed.
+    """
     writes = any(table.removed or table.reverted or table.restored for table in outcome.tables)
     if outcome.conflicts and not (request.on_conflict == "skip" and writes):
         problem = conflict_problem(outcome, "rulings" if request.rulings else request.on_conflict)
         return replace(outcome, applied=False, problem=problem)
-    return replace(outcome, remains=(*outcome.remains, *left_behind(outcome.tables)))
+    remains = [*outcome.remains, *left_behind(outcome.tables)]
+    if accepted:
+        rows = "row that we wrote was" if accepted == 1 else "rows that we wrote were"
+        remains.append(f"{accepted:,} {rows} deleted by others, or may live on with our values under an edited key")
+    return replace(outcome, remains=tuple(remains))
 
 
 def damaged(plan: TablePlan, what: str) -> RollbackError:

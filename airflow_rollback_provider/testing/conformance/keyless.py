@@ -62,7 +62,7 @@ class KeylessCases(Cases):
         bag.execute("UPDATE bag SET note = 'x' WHERE n = 5")
         assert trial.blocked(saga_id, Code.CONFLICT).conflicts
         trial.script_fails(saga_id)()
-        trial.undo(saga_id, "overwrite")
+        trial.undo(saga_id, "overwrite", ending=State.COMPENSATED)
         assert bag.rows("bag") == ordered([*BAG, (5, "x")])
 
     @pytest.mark.parametrize("theirs", ["UPDATE bag SET note = 'x' WHERE n = 12", "DELETE FROM bag WHERE n = 12"])

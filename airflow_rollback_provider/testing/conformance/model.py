@@ -12,10 +12,11 @@ Table: TypeAlias = dict[int, Cells]
 
 @dataclass
 class Undone:
-    """`conflicts` are the keys left for a person."""
+    """`conflicts` are the keys left for a person. `missing` were to be overwritten, and were not there."""
 
     table: Table
     conflicts: set[int] = field(default_factory=set)
+    missing: set[int] = field(default_factory=set)
 
 
 def undo(steps: Sequence[tuple[Table, Table]], now: Table, mode: str) -> Undone:
@@ -30,6 +31,8 @@ def undo(steps: Sequence[tuple[Table, Table]], now: Table, mode: str) -> Undone:
             row, clean = _merge(before.get(key), after.get(key), merged.get(key), stranger)
             if not clean and mode != "overwrite":
                 result.conflicts.add(key)
+            elif not clean and key not in merged:
+                result.missing.add(key)
             elif row is None:
                 merged.pop(key, None)
             else:

@@ -90,9 +90,9 @@ class PropertyCases(Cases):
         result = trial.end(saga_id, BY_HAND) if mode == BY_HAND else trial.end(saga_id, BY_CALL, mode)
         assert _read(db) == expected.table
         if any(before != after for before, after in steps):
-            assert (result.state is State.ROLLED_BACK) == (not expected.conflicts)
+            assert (result.state is State.ROLLED_BACK) == (not (expected.conflicts or expected.missing))
 
-        trial.undo(saga_id, "overwrite")
+        assert trial.client.undo(saga_id, "overwrite").undone
         assert _read(db) == model.undo(steps, now, "overwrite").table
 
     def test_a_keyless_undo_leaves_what_only_the_others_would_have_made(

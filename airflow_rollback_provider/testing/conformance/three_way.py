@@ -38,6 +38,11 @@ class Cell:
     undone: list[Row]
     conflict: Reason | None = None
 
+    @property
+    def ending(self) -> State:
+        """A row of ours that is not under its key may be under another, so nothing confirms that it is undone."""
+        return State.COMPENSATED if self.conflict in {Reason.KEY_MOVED, Reason.DELETED} else State.ROLLED_BACK
+
 
 INSERT = ADD_ROW3
 UPDATE = f"UPDATE t SET amt = 0, day = '{D2}' WHERE id = 1"
@@ -75,6 +80,7 @@ CONFLICTS = {
         UPDATE, "UPDATE t SET amt = NULL, note = 'x' WHERE id = 1", [(1, D1, 10, "x")], Reason.EDITED
     ),
     "updated, they deleted it": Cell(UPDATE, DELETE, [], Reason.DELETED),
+    "updated, they edited its key": Cell(UPDATE, "UPDATE t SET id = 4 WHERE id = 1", [(4, D2, 0, "a")], Reason.DELETED),
     "updated, they reloaded it with other cells": Cell(UPDATE, put(1, D2, 99, "a"), [ROW1], Reason.EDITED),
     "deleted, they put another row back": Cell(DELETE, put(1, D1, 10, "x"), [ROW1], Reason.KEY_TAKEN),
 }
@@ -143,7 +149,7 @@ class ThreeWayCases(Cases):
         now = db.rows()
         result = undo_as_foreseen(trial, saga_id, "overwrite")
         assert db.rows() == ordered([*cell.undone, ROW2])
-        assert (result.state, result.conflicts) == (State.ROLLED_BACK, 0)
+        assert (result.state, result.conflicts) == (cell.ending, 0)
         trial.reapply(saga_id)
         assert db.rows() == now
 
