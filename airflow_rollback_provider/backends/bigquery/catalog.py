@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from google.cloud.bigquery import DatasetReference, TableReference
 
 from airflow_rollback_provider.backends.bigquery.errors import translated
 from airflow_rollback_provider.backends.bigquery.partitions import INGESTION_TIME, backticked
 from airflow_rollback_provider.backends.bigquery.query_parameters import STANDARD_NAMES
-from airflow_rollback_provider.backends.bigquery.table_text import every_field
+from airflow_rollback_provider.backends.bigquery.table_text import Resource, every_field
 from airflow_rollback_provider.backends.warehouse.tables import Relation, WarehouseTable
 from airflow_rollback_provider.core.errors import Code, RollbackError
 from airflow_rollback_provider.core.names import display, split_name
@@ -19,7 +18,6 @@ from airflow_rollback_provider.core.tables import Column
 if TYPE_CHECKING:
     from airflow_rollback_provider.backends.bigquery.session import BigQuerySession
 
-Resource = Mapping[str, Any]
 MAX_COLUMNS = 500
 _OUTSIDE = "Change it outside a saga, or mark the task with saga.irreversible."
 

@@ -10,11 +10,9 @@ from google.api_core.exceptions import GoogleAPICallError, RetryError
 from google.auth.exceptions import GoogleAuthError
 from requests import RequestException
 
-from airflow_rollback_provider import sql
-from airflow_rollback_provider.backends.warehouse.session import Again, Stopped
+from airflow_rollback_provider.backends.warehouse.errors import Lost, Stopped, excerpt
 from airflow_rollback_provider.core.errors import Code, RollbackError
 
-LONGEST = 300
 GUARD = "airflow-rollback guard"
 _GUARD = re.compile(rf"{GUARD} (\d+)")
 _BUSY = re.compile(
@@ -35,10 +33,6 @@ class Busy(RollbackError):
     """The job failed for another's sake, and changed nothing. The same one may succeed."""
 
 
-class Lost(Again):
-    """The job may or may not have run."""
-
-
 class Guarded(RollbackError):
     def __init__(self, number: int) -> None:
         super().__init__(Code.STATEMENT_FAILED, "A guard stopped the commit.", "Try again.")
@@ -49,7 +43,7 @@ class NoPartitionFilter(RollbackError): ...
 
 
 def translate(reason: str, text: str, job: str | None = None) -> RollbackError:
-    said, where = sql.mask(" ".join(text.split()))[:LONGEST].rstrip("."), f" (job {job})" if job else ""
+    said, where = excerpt(" ".join(text.split())), f" (job {job})" if job else ""
     if found := _GUARD.search(text):
         return Guarded(int(found[1]))
     if "streaming buffer" in text:

@@ -16,8 +16,9 @@ from typing import Any, TypeVar
 from google.api_core.exceptions import Conflict, GoogleAPICallError, NotFound
 from google.cloud import bigquery
 
-from airflow_rollback_provider.backends.bigquery.errors import Busy, Lost, translate, translated
-from airflow_rollback_provider.backends.warehouse.session import Again, Result, Rows
+from airflow_rollback_provider.backends.bigquery.errors import Busy, translate, translated
+from airflow_rollback_provider.backends.warehouse.errors import Again, Lost
+from airflow_rollback_provider.backends.warehouse.session import Result, Rows
 from airflow_rollback_provider.core.errors import Code, RollbackError
 from airflow_rollback_provider.core.ports import Progress
 

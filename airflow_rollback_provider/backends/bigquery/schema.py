@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import re
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from google.cloud.bigquery import DatasetReference, TableReference
 
 from airflow_rollback_provider.backends.bigquery import catalog, table_text
 from airflow_rollback_provider.backends.bigquery.errors import translated
 from airflow_rollback_provider.backends.bigquery.partitions import Partitioning, backticked
+from airflow_rollback_provider.backends.bigquery.table_text import Resource
 from airflow_rollback_provider.backends.rows.spelling import commas
 from airflow_rollback_provider.backends.warehouse.migrations.engine import SIZED, Definitions
 from airflow_rollback_provider.backends.warehouse.migrations.shapes import UNREAD, Address, sort_of
@@ -21,8 +22,6 @@ from airflow_rollback_provider.core.names import display
 if TYPE_CHECKING:
     from airflow_rollback_provider.backends.bigquery.session import BigQuerySession
 
-Resource = Mapping[str, Any]
-_DAY_MS = 86_400_000
 _UNSET = {"description": "''", "friendly_name": "''", "labels": "[]", "require_partition_filter": "FALSE"}
 _TEXTS = {
     "description": "description",
@@ -225,7 +224,7 @@ class BigQueryDefinitions(Definitions):
         if found.get("expirationTime"):
             options["expiration_timestamp"] = f"TIMESTAMP_MILLIS({int(found['expirationTime'])})"
         if timed.get("expirationMs"):
-            options["partition_expiration_days"] = str(int(timed["expirationMs"]) / _DAY_MS)
+            options["partition_expiration_days"] = str(int(timed["expirationMs"]) / table_text.DAY_MS)
         if found.get("requirePartitionFilter") or timed.get("requirePartitionFilter"):
             options["require_partition_filter"] = "TRUE"
         if key := (found.get("encryptionConfiguration") or {}).get("kmsKeyName"):

@@ -9,7 +9,12 @@ from airflow_rollback_provider.backends.bigquery import ingestion
 from airflow_rollback_provider.backends.bigquery.partitions import INGESTION_TIME, backticked
 from airflow_rollback_provider.backends.bigquery.table_text import fields_of
 from airflow_rollback_provider.backends.rows.spelling import Cell, all_of, commas
-from airflow_rollback_provider.backends.warehouse.spelling import NUMBER_MASK, WarehouseSpelling
+from airflow_rollback_provider.backends.warehouse.spelling import (
+    NUMBER_MASK,
+    UNDONE,
+    WarehouseSpelling,
+    as_script,
+)
 from airflow_rollback_provider.backends.warehouse.tables import WarehouseTable
 from airflow_rollback_provider.core.tables import Column
 
@@ -74,7 +79,7 @@ class BigQuerySpelling(WarehouseSpelling):
 
     def between(self, column: Column, value: str, low: int | date, high: int | date) -> str:
         if column.type in {"DATE", "INT64"} or not (isinstance(low, date) and isinstance(high, date)):
-            return f"({value} BETWEEN {self.literal(low)} AND {self.literal(high)})"
+            return super().between(column, value, low, high)
         before = [f"{value} < {_midnight(column, high + timedelta(days=1))}"] if high < date.max else []
         return all_of([f"{value} >= {_midnight(column, low)}", *before])
 
@@ -119,14 +124,12 @@ class BigQuerySpelling(WarehouseSpelling):
     def script(self, before: Sequence[str], together: Sequence[str], temps: Sequence[str], *, atomic: bool) -> str:
         """A script ends at its first error."""
         drops = [f"DROP TABLE {name}" for name in temps]
-        done = "SELECT 'Undone, and confirmed by reading again.' AS outcome"
-        statements = [*before, *([transaction(together)] if atomic else together), *drops, done]
-        return "".join(f"{statement};\n\n" for statement in statements)
+        return as_script([*before, *([transaction(together)] if atomic else together), *drops, UNDONE])
 
 
 def transaction(statements: Sequence[str]) -> str:
     """In a session, a transaction that fails stays open unless a handler ends it."""
-    body = "".join(f"{statement};\n\n" for statement in ["BEGIN TRANSACTION", *statements, "COMMIT TRANSACTION"])
+    body = as_script(["BEGIN TRANSACTION", *statements, "COMMIT TRANSACTION"])
     # One that failed at its COMMIT may be over already, and that must not hide why.
     rollback = "BEGIN ROLLBACK TRANSACTION; EXCEPTION WHEN ERROR THEN SELECT 1; END"
     return f"BEGIN\n\n{body}EXCEPTION WHEN ERROR THEN\n{rollback};\nRAISE;\nEND"

@@ -11,7 +11,7 @@ from airflow_rollback_provider.backends.bigquery.query_parameters import STANDAR
 from airflow_rollback_provider.sql.warehouse_literals import string
 
 Resource: TypeAlias = Mapping[str, Any]
-_DAY_MS = 86_400_000
+DAY_MS = 86_400_000
 
 
 def fields_of(table: Resource) -> list[dict[str, Any]]:
@@ -68,7 +68,7 @@ def definition(table: Resource) -> str:
     if labels := table.get("labels"):
         others.append(f"labels = [{', '.join(f'({_text(key)}, {_text(value)})' for key, value in labels.items())}]")
     if timed.get("expirationMs"):
-        others.append(f"partition_expiration_days = {int(timed['expirationMs']) / _DAY_MS}")
+        others.append(f"partition_expiration_days = {int(timed['expirationMs']) / DAY_MS}")
     if table.get("requirePartitionFilter") or timed.get("requirePartitionFilter"):
         others.append("require_partition_filter = TRUE")
     if table.get("expirationTime"):

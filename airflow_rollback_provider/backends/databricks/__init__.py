@@ -4,11 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import replace
-from functools import partial
 from typing import NoReturn
 
-from airflow_rollback_provider.backends.base import Backend, Capabilities, Finding, UndoRequest
+from airflow_rollback_provider.backends.base import Capabilities, UndoRequest
 from airflow_rollback_provider.backends.databricks import history, undoing, windows
 from airflow_rollback_provider.backends.databricks.backfill import Load
 from airflow_rollback_provider.backends.databricks.claims import Claims
@@ -20,23 +18,23 @@ from airflow_rollback_provider.backends.databricks.urls import source_of
 from airflow_rollback_provider.backends.databricks.vacuum import vacuum
 from airflow_rollback_provider.backends.warehouse import store
 from airflow_rollback_provider.backends.warehouse.attempts import persist
-from airflow_rollback_provider.backends.warehouse.sample import read_sample
+from airflow_rollback_provider.backends.warehouse.connected import ConnectedBackend
 from airflow_rollback_provider.backends.warehouse.scopes import declared_scopes, writable
-from airflow_rollback_provider.backends.warehouse.undo import Undo
 from airflow_rollback_provider.core.changes import Backfill, BatchPart, Change, Limits, Listener, SqlChange
 from airflow_rollback_provider.core.checks import Reader
 from airflow_rollback_provider.core.lakes import MARK_VARIABLE, Needs, Vacuumed
 from airflow_rollback_provider.core.migrations import MigrationPart
 from airflow_rollback_provider.core.outside import Protected, Window
-from airflow_rollback_provider.core.plans import SampleRow, TablePlan, UndoOutcome, UndoPlan
+from airflow_rollback_provider.core.plans import TablePlan, UndoOutcome, UndoPlan
 from airflow_rollback_provider.core.ports import Progress, Source
 
 _NO_CHANGE = "SELECT 1"
 """The SQL with which the service asks for a protected step's slices."""
 
 
-class DatabricksBackend(Backend):
+class DatabricksBackend(ConnectedBackend):
     dialect = "databricks"
+    session: DatabricksSession
     capabilities = Capabilities(batches=False, enforced_keys=False, scripts=False)
 
     @classmethod
@@ -45,15 +43,7 @@ class DatabricksBackend(Backend):
 
     def __init__(self, source: Source, limits: Limits, progress: Progress) -> None:
         self.session = DatabricksSession(source, limits, progress)
-        self._identity: str | None = None
         self._preview: Preview | None = None
-
-    def close(self) -> None:
-        self.session.close()
-
-    def identity(self) -> str | None:
-        self._identity = self._identity or persist(self.session, lambda: store.identity(self.session))
-        return self._identity
 
     def instance(self) -> str:
         return persist(self.session, self.session.instance)
@@ -64,20 +54,11 @@ class DatabricksBackend(Backend):
         return str(self.identity())
 
     @contextmanager
-    def reading(self) -> Iterator[Reader]:
-        yield self.session
-
-    @contextmanager
     def inspecting(self) -> Iterator[Reader]:
         yield self._preview or self.session
 
     def inspected_all(self) -> bool:
         return not (self._preview and self._preview.blind)
-
-    def jobs(self) -> tuple[str, ...]:
-        found = tuple(self.session.jobs)
-        self.session.jobs.clear()
-        return found
 
     def listen(self, listener: Listener) -> None:
         raise only_backfills("a task's own SQL")
@@ -139,11 +120,6 @@ class DatabricksBackend(Backend):
     def abort(self, key: str) -> str:
         return persist(self.session, lambda: Claims(self.session).abort(key))
 
-    def sample(self, request: UndoRequest, limit: int, merged_only: bool) -> dict[str, list[SampleRow]]:
-        undo = Undo(self.session, replace(request, unresolved=()))
-        undo.judge()
-        return {one.subject.plan.label: read_sample(one, limit, merged_only) for one in undo.reversals}
-
     def discard(self, plans: Sequence[UndoPlan]) -> None:
         names = [table.saved or "" for plan in plans for table in plan.written]
         persist(self.session, lambda: store.drop(self.session, names))
@@ -151,13 +127,6 @@ class DatabricksBackend(Backend):
 
     def vacuum(self, table: str, retain_hours: float | None, needs: Needs, *, dry_run: bool) -> Vacuumed:
         return persist(self.session, lambda: vacuum(self.session, table, retain_hours, needs, dry_run=dry_run))
-
-    def diagnose(self, tables: Sequence[str]) -> list[Finding]:
-        return [
-            self.session.diagnose(),
-            Finding.of("saved rows", self._try_store),
-            *(Finding.of(f"table {name}", partial(self._try_table, name)) for name in tables),
-        ]
 
     def _load(self, change: Change) -> Load:
         if isinstance(change, Backfill):

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from airflow_rollback_provider import sql
+from airflow_rollback_provider.backends.backfills import bad_keys, empty_source, no_merge_key
 from airflow_rollback_provider.backends.databricks import committing, history
 from airflow_rollback_provider.backends.databricks.claims import Claims, Work
 from airflow_rollback_provider.backends.databricks.markers import Marker
@@ -17,7 +18,7 @@ from airflow_rollback_provider.backends.rows.saved import positions
 from airflow_rollback_provider.backends.rows.spelling import commas, equal
 from airflow_rollback_provider.backends.warehouse.patch import Patch, repeated
 from airflow_rollback_provider.backends.warehouse.reach import with_keys
-from airflow_rollback_provider.backends.warehouse.recording import Recording
+from airflow_rollback_provider.backends.warehouse.recording import Recording, compared_whole
 from airflow_rollback_provider.backends.warehouse.scopes import NO_ROWS, Scope, declared_scopes
 from airflow_rollback_provider.backends.warehouse.session import Warehouse
 from airflow_rollback_provider.backends.warehouse.tables import WarehouseTable
@@ -49,11 +50,7 @@ class Load:
                 "Select every column.",
             )
         if backfill.mode == "merge" and not (self._key and set(self._key) <= set(self._given)):
-            raise RollbackError(
-                Code.NO_COLUMN,
-                f"A merge into {table.label} needs a key, and a source that has its columns.",
-                "Give key=, and select those columns.",
-            )
+            raise no_merge_key(table.label)
 
     def apply(self, key: str | None, attempt: str, sealed: Callable[[UndoPlan], None]) -> str:
         session, table = self._session, self.scope.table
@@ -71,7 +68,7 @@ class Load:
         session.progress("Working out the undo")
         self.patch = patch = self._difference(seen, source, f"{attempt}_{secrets.token_hex(4)}")
         loose = patch.plan.saved and self.scope.key and not patch.plan.key
-        notes = (f"The key of {table.label} does not tell its rows apart, so whole rows are compared.",)
+        notes = (compared_whole(table.label),)
         plan = UndoPlan((patch.plan,), began=point.at, notes=notes if loose else (), lake=(point,))
         require_within_limit(session.limits, plan)
         sealed(plan)
@@ -105,21 +102,12 @@ class Load:
         shape = commas(f"c{i} {table.stored[i].declared_type}" for i in self._given)
         session.query(spell.create_temp(source, f"({shape})"))
         session.run_users(f"INSERT INTO {source} SELECT * FROM (\n{self._select}\n) _s")
-        bad_keys = f"({repeated(self._key, source)})" if self._key else "0"
-        ((rows, repeats),) = session.query(f"SELECT (SELECT COUNT(*) FROM {source} x), {bad_keys}")
+        repeating = f"({repeated(self._key, source)})" if self._key else "0"
+        ((rows, repeats),) = session.query(f"SELECT (SELECT COUNT(*) FROM {source} x), {repeating}")
         if not rows and not self._backfill.allow_empty:
-            raise RollbackError(
-                Code.EMPTY_SOURCE,
-                f"The source of the backfill into {table.label} has no rows. Nothing was changed.",
-                "Check the source and its dates. If no rows is right, set allow_empty=True.",
-            )
+            raise empty_source(table.label)
         if repeats:
-            raise RollbackError(
-                Code.BAD_SOURCE,
-                f"The source has {repeats:,} NULL or repeated values of the key ({commas(self.scope.key)}). "
-                "Nothing was changed.",
-                "Select one row for each key.",
-            )
+            raise bad_keys(repeats, self.scope.key)
         return source
 
     def _difference(self, seen: WarehouseTable, source: str, name: str) -> Patch:

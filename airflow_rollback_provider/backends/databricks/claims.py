@@ -12,8 +12,9 @@ from airflow_rollback_provider.backends.databricks.confirming import is_confirme
 from airflow_rollback_provider.backends.databricks.history import FENCE, Commit
 from airflow_rollback_provider.backends.databricks.markers import Marker, Markers
 from airflow_rollback_provider.backends.warehouse import store
+from airflow_rollback_provider.backends.warehouse.errors import Again
 from airflow_rollback_provider.backends.warehouse.patch import CHANGED
-from airflow_rollback_provider.backends.warehouse.session import Again, Warehouse
+from airflow_rollback_provider.backends.warehouse.session import Warehouse
 from airflow_rollback_provider.backends.warehouse.tables import WarehouseTable
 from airflow_rollback_provider.core.codec import dump, load
 from airflow_rollback_provider.core.errors import Code, RollbackError

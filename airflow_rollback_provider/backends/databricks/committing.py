@@ -6,13 +6,14 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from airflow_rollback_provider.backends.databricks.claims import SETTLED, Claims, Work
-from airflow_rollback_provider.backends.databricks.errors import GUARD, Lost
+from airflow_rollback_provider.backends.databricks.errors import GUARD
 from airflow_rollback_provider.backends.databricks.markers import Marker, Markers, Stage
 from airflow_rollback_provider.backends.rows.spelling import commas
 from airflow_rollback_provider.backends.warehouse import writing
-from airflow_rollback_provider.backends.warehouse.committing import moved, require_unaltered
-from airflow_rollback_provider.backends.warehouse.patch import CHANGED, Patch, census, subjects
-from airflow_rollback_provider.backends.warehouse.session import Again, Stopped, Warehouse
+from airflow_rollback_provider.backends.warehouse.committing import moved, require_unaltered, saving_census
+from airflow_rollback_provider.backends.warehouse.errors import Again, Lost, Stopped
+from airflow_rollback_provider.backends.warehouse.patch import CHANGED, Patch
+from airflow_rollback_provider.backends.warehouse.session import Warehouse
 from airflow_rollback_provider.backends.warehouse.spelling import WarehouseSpelling
 from airflow_rollback_provider.backends.warehouse.tables import WarehouseTable
 from airflow_rollback_provider.core.errors import Code, RollbackError
@@ -28,12 +29,11 @@ def record(session: Warehouse, key: str, attempt: str) -> str:
 
 def save(session: Warehouse, patch: Patch, settled: str = "") -> None:
     """`settled` is a query for the `rid`s that a partial undo deals with."""
-    spell, plan, table = session.spell, patch.plan, patch.table
+    spell, plan = session.spell, patch.plan
     saved = spell.stored(plan.saved or "")
     session.query(spell.create_stored(plan.saved or "", f"AS SELECT * FROM {patch.rows} p WHERE {CHANGED}"))
     if plan.census:
-        tally = census(spell, table, plan, patch.key or range(len(table.stored)), subjects(patch))
-        session.query(f"INSERT INTO {saved} (op, nth, bf) SELECT 'c', nth, bf FROM ({tally}) x")
+        session.query(saving_census(session, patch))
     if settled:
         session.query(f"INSERT INTO {saved} (op, rid) SELECT '{SETTLED}', rid FROM ({settled}) x")
 

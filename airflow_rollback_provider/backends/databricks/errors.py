@@ -6,11 +6,9 @@ import re
 
 from databricks.sql import exc
 
-from airflow_rollback_provider import sql
-from airflow_rollback_provider.backends.warehouse.session import Again, Stopped
+from airflow_rollback_provider.backends.warehouse.errors import Again, Lost, Stopped, excerpt
 from airflow_rollback_provider.core.errors import Code, RollbackError
 
-LONGEST = 300
 GUARD = "airflow-rollback: the table or the marker has moved"
 _CONDITION = re.compile(r"\[([A-Z][A-Z0-9_]+)(?:\.[A-Z0-9_]+)*\]")
 _RACES = ("DELTA_CONCURRENT_", "DELTA_METADATA_CHANGED", "DELTA_PROTOCOL_CHANGED", "DELTA_SCHEMA_CHANGE_SINCE_ANALYSIS")
@@ -23,10 +21,6 @@ _VACUUMED = re.compile(
 _HISTORY = "Databricks' own message is in the query history."
 
 
-class Lost(Again):
-    """The statement may or may not have run, and may still be running."""
-
-
 class Raced(Again):
     """Another writer got there first, and the statement has ended."""
 
@@ -37,7 +31,7 @@ def translate(error: Exception) -> RollbackError:
     text = str(error.message or "")
     found = _CONDITION.search(text)
     name, line = (found[1], text[found.start() :].partition("\n")[0]) if found else ("", text.partition("\n")[0])
-    said = sql.mask(line.partition(" SQLSTATE")[0])[:LONGEST].rstrip(".")
+    said = excerpt(line.partition(" SQLSTATE")[0])
     if name.startswith(_RACES) or (name == "USER_RAISED_EXCEPTION" and GUARD in line):
         return Raced(Code.LOCKED, "Other writers kept committing first.", "Try again when the table is less busy.")
     if name.startswith(_MISSING):

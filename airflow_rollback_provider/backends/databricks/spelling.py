@@ -4,15 +4,17 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
-from datetime import date
 
 from airflow_rollback_provider.backends.databricks.errors import no_scripts
 from airflow_rollback_provider.backends.rows.spelling import Cell, commas
-from airflow_rollback_provider.backends.warehouse.spelling import NUMBER_MASK, WarehouseSpelling
+from airflow_rollback_provider.backends.warehouse.spelling import (
+    NUMBER_MASK,
+    RANGE_BOUNDS,
+    WarehouseSpelling,
+)
 from airflow_rollback_provider.backends.warehouse.tables import WarehouseTable
 from airflow_rollback_provider.core.tables import Column
 
-RANGE_BOUNDS = 3
 _ORDERED = ("DATE", "BIGINT", "INT", "SMALLINT", "TINYINT")
 _EXACT = (*_ORDERED, "DECIMAL", "STRING", "BINARY", "BOOLEAN", "TIMESTAMP", "TIMESTAMP_NTZ")
 # Left to itself, TO_JSON keeps milliseconds only, in the session's time zone.
@@ -92,9 +94,6 @@ class DatabricksSpelling(WarehouseSpelling):
 
     def bound(self, column: Column, value: str) -> str:
         return value
-
-    def between(self, column: Column, value: str, low: int | date, high: int | date) -> str:
-        return f"({value} BETWEEN {self.literal(low)} AND {self.literal(high)})"
 
     def rights(self, table: WarehouseTable) -> list[str]:
         return [f"DELETE FROM {table.sql} WHERE FALSE"]

@@ -15,11 +15,12 @@ from airflow_rollback_provider.backends.databricks.errors import only_backfills
 from airflow_rollback_provider.backends.databricks.history import Commit
 from airflow_rollback_provider.backends.databricks.markers import Marker, Markers, Stage
 from airflow_rollback_provider.backends.warehouse import store
-from airflow_rollback_provider.backends.warehouse.comparison import Comparison
+from airflow_rollback_provider.backends.warehouse.comparison import Comparison, doubting, surviving
+from airflow_rollback_provider.backends.warehouse.errors import Again, Stopped
 from airflow_rollback_provider.backends.warehouse.patch import Patch, saved_columns
 from airflow_rollback_provider.backends.warehouse.recording import Recording
 from airflow_rollback_provider.backends.warehouse.scopes import Scope, declared_scopes
-from airflow_rollback_provider.backends.warehouse.session import Again, Stopped, Warehouse
+from airflow_rollback_provider.backends.warehouse.session import Warehouse
 from airflow_rollback_provider.backends.warehouse.tables import WarehouseTable
 from airflow_rollback_provider.core.errors import Code, RollbackError
 from airflow_rollback_provider.core.outside import Protected, Window
@@ -145,11 +146,7 @@ class Changes(Comparison):
         tangled = len(runs) > 1 and bool(copy.key) and not recording.key
         unsure = vanished or tangled
         plan = replace(plan, where=None if left else plan.where, saved=spell.stored_name(self.attempt), unsure=unsure)
-        # A row that looks new may be one from outside the slice, edited, whose old values are not saved.
-        doubted = "op = 'i'" if recording.key else f"(SELECT COUNT(*) FROM {recording.moves} m WHERE delta = 1) > 0"
-        doubted = "TRUE" if tangled else doubted
-        amend = (lambda rows: [f"UPDATE {rows} SET unsure = TRUE WHERE {doubted}"]) if unsure else None
-        patch = recording.patch(plan, amend)
+        patch = recording.patch(plan, doubting(recording, every_row=tangled) if unsure else None)
         if len(runs) == 1:
             return patch
         if tangled:
@@ -181,8 +178,7 @@ class Changes(Comparison):
 
     def _comparable(self, copy: TablePlan, number: int) -> WarehouseTable | None:
         table = self.session.find_planned(copy)
-        now = {(column.name, column.type): column for column in table.stored} if table else {}
-        columns = [column for old in copy.columns if (column := now.get((old.name, old.type)))]
+        columns = surviving(copy, table)
         if table is None or table.made != self.window.lake[0].table_id or len(columns) < len(copy.columns):
             self._give_up(copy, f"{copy.label} was dropped or lost a column or its type while a protected task ran")
             return None

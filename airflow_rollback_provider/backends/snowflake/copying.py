@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING
 from airflow_rollback_provider.backends.snowflake import load_record, stages
 from airflow_rollback_provider.backends.snowflake.copy_text import Copy, purge_refusal
 from airflow_rollback_provider.backends.snowflake.load_options import MOST_FILES
-from airflow_rollback_provider.backends.warehouse.session import Again
+from airflow_rollback_provider.backends.warehouse.errors import Again
 from airflow_rollback_provider.backends.warehouse.tables import WarehouseTable
 from airflow_rollback_provider.core.errors import Code, RollbackError
 from airflow_rollback_provider.core.names import quote

@@ -6,11 +6,9 @@ import re
 
 from snowflake.connector import errors
 
-from airflow_rollback_provider import sql
-from airflow_rollback_provider.backends.warehouse.session import Again, Stopped
+from airflow_rollback_provider.backends.warehouse.errors import Lost, Stopped, excerpt
 from airflow_rollback_provider.core.errors import Code, RollbackError
 
-LONGEST = 300
 _MISSING = {2003, 2043}
 _LOCK_WAIT, _TIMEOUT, _CANCELLED, _NO_WAREHOUSE, _NULL = 625, 630, 604, 606, 100072
 _EXECUTION, _SEVERAL_MATCH = 100_000, 100090
@@ -19,14 +17,10 @@ _SERVER_FAULTS = {603, 300002, 300005, 300010, 370001}
 _LOST = (errors.OperationalError, errors.InterfaceError, errors.InternalServerError, errors.ServiceUnavailableError)
 
 
-class Lost(Again):
-    """The statement may or may not have run."""
-
-
 def translate(error: errors.Error) -> RollbackError:
     number, state = error.errno or 0, error.sqlstate or ""
     said = " ".join(re.sub(r"^\d+( \(\w+\))?: ([\w-]{36}: )?", "", error.raw_msg or "").split())
-    said = sql.mask(said)[:LONGEST].rstrip(".")
+    said = excerpt(said)
     query = f", query {error.sfqid}" if error.sfqid else ""
     look = f"Snowflake's own message is in its query history{query}."
     if number in _SESSION_GONE | _SERVER_FAULTS or isinstance(error, _LOST) or 250_000 <= number < 300_000:

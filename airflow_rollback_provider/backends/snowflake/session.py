@@ -13,10 +13,11 @@ from snowflake.connector import errors
 
 from airflow_rollback_provider.backends.base import Finding
 from airflow_rollback_provider.backends.snowflake import catalog, history, load_record, loading, numbering, stragglers
-from airflow_rollback_provider.backends.snowflake.errors import Lost, translate, unreachable
+from airflow_rollback_provider.backends.snowflake.errors import translate, unreachable
 from airflow_rollback_provider.backends.snowflake.schema import SnowflakeDefinitions
 from airflow_rollback_provider.backends.snowflake.spelling import SnowflakeSpelling, display
 from airflow_rollback_provider.backends.warehouse import store
+from airflow_rollback_provider.backends.warehouse.errors import Lost
 from airflow_rollback_provider.backends.warehouse.session import Guard, Move, Replay, Result, Warehouse, Write
 from airflow_rollback_provider.backends.warehouse.tables import Relation, WarehouseTable
 from airflow_rollback_provider.core.changes import Limits

@@ -8,12 +8,17 @@ from dataclasses import replace
 from datetime import date, datetime, timedelta
 
 from airflow_rollback_provider.backends.rows.spelling import Cell, all_of, commas
-from airflow_rollback_provider.backends.warehouse.spelling import NUMBER_MASK, WarehouseSpelling
+from airflow_rollback_provider.backends.warehouse.spelling import (
+    NUMBER_MASK,
+    RANGE_BOUNDS,
+    UNDONE,
+    WarehouseSpelling,
+    as_script,
+)
 from airflow_rollback_provider.backends.warehouse.tables import WarehouseTable
 from airflow_rollback_provider.core.names import NamePart, quote
 from airflow_rollback_provider.core.tables import Column
 
-RANGE_BOUNDS = 3
 ZONE_MARGIN = timedelta(days=2)
 _EXACT = re.compile(r"NUMBER\(.*|VARCHAR|BINARY|BOOLEAN|DATE|TIME(STAMP_[NL]TZ)?(\(\d\))?")
 _PLAIN = re.compile(r"[A-Z_][A-Z0-9_$]*")
@@ -115,7 +120,7 @@ class SnowflakeSpelling(WarehouseSpelling):
 
     def between(self, column: Column, value: str, low: int | date, high: int | date) -> str:
         if not (isinstance(low, date) and isinstance(high, date)):
-            return f"({value} BETWEEN {self.literal(low)} AND {self.literal(high)})"
+            return super().between(column, value, low, high)
         # A timestamp's day depends on a time zone.
         margin = ZONE_MARGIN if column.type != "DATE" else timedelta()
         after = [f"{value} >= {_day(low - margin)}"] if low - date.min > margin else []
@@ -151,9 +156,7 @@ class SnowflakeSpelling(WarehouseSpelling):
     def script(self, before: Sequence[str], together: Sequence[str], temps: Sequence[str], *, atomic: bool) -> str:
         """A client may go on after an error. Then the transaction is aborted, and its COMMIT keeps nothing."""
         drops = [f"DROP TABLE IF EXISTS {name}" for name in temps]
-        done = "SELECT 'Undone, and confirmed by reading again.' AS outcome"
-        statements = [*self.settings, *drops, *before, "BEGIN", *together, done, "COMMIT", *drops]
-        return "".join(f"{statement};\n\n" for statement in statements)
+        return as_script([*self.settings, *drops, *before, "BEGIN", *together, UNDONE, "COMMIT", *drops])
 
 
 def _day(day: date) -> str:

@@ -8,7 +8,8 @@ from collections.abc import Callable
 from itertools import count
 from typing import TypeVar
 
-from airflow_rollback_provider.backends.warehouse.session import Again, Warehouse
+from airflow_rollback_provider.backends.warehouse.errors import Again
+from airflow_rollback_provider.backends.warehouse.session import Warehouse
 
 T = TypeVar("T")
 

@@ -4,23 +4,21 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import replace
 from functools import cached_property, partial
 from typing import ClassVar
 
-from airflow_rollback_provider.backends.base import ABORTED, Backend, Capabilities, Finding, Tried, UndoRequest
+from airflow_rollback_provider.backends.base import ABORTED, Capabilities, Tried, UndoRequest
 from airflow_rollback_provider.backends.warehouse import leases, store, windows
 from airflow_rollback_provider.backends.warehouse.attempts import persist
 from airflow_rollback_provider.backends.warehouse.change import Change, run_in_place
+from airflow_rollback_provider.backends.warehouse.connected import ConnectedBackend
 from airflow_rollback_provider.backends.warehouse.history import History
 from airflow_rollback_provider.backends.warehouse.migrations import Migrations
 from airflow_rollback_provider.backends.warehouse.rebuilds import closing, opening, undoing
 from airflow_rollback_provider.backends.warehouse.rehearsal import rehearse
-from airflow_rollback_provider.backends.warehouse.sample import read_sample
 from airflow_rollback_provider.backends.warehouse.scopes import writable
 from airflow_rollback_provider.backends.warehouse.script import write_script
-from airflow_rollback_provider.backends.warehouse.session import Warehouse
-from airflow_rollback_provider.backends.warehouse.undo import Undo, run_undo
+from airflow_rollback_provider.backends.warehouse.undo import run_undo
 from airflow_rollback_provider.core import changes
 from airflow_rollback_provider.core.changes import Backfill, BatchPart, Listener, SqlChange
 from airflow_rollback_provider.core.checks import Reader
@@ -30,24 +28,15 @@ from airflow_rollback_provider.core.outside import Protected, Window
 from airflow_rollback_provider.core.plans import SampleRow, TablePlan, UndoOutcome, UndoPlan
 
 
-class WarehouseBackend(Backend):
+class WarehouseBackend(ConnectedBackend):
     capabilities = Capabilities(concurrent_processes=True, batches=False, enforced_keys=False)
     by_hand: ClassVar[str]
     """How a person runs a file there."""
-    session: Warehouse
-    _identity: str | None = None
     _surveyed: tuple[SqlChange | Backfill, Change] | None = None
 
     @cached_property
     def _migrations(self) -> Migrations:
         return Migrations(self.session)
-
-    def close(self) -> None:
-        self.session.close()
-
-    def identity(self) -> str | None:
-        self._identity = self._identity or persist(self.session, lambda: store.identity(self.session))
-        return self._identity
 
     def instance(self) -> str:
         return self.session.instance()
@@ -56,10 +45,6 @@ class WarehouseBackend(Backend):
         if not self.identity():
             persist(self.session, lambda: store.create(self.session))
         return str(self.identity())
-
-    @contextmanager
-    def reading(self) -> Iterator[Reader]:
-        yield self.session
 
     @contextmanager
     def inspecting(self) -> Iterator[Reader]:
@@ -75,11 +60,6 @@ class WarehouseBackend(Backend):
 
     def history(self) -> History:
         return History(self.session)
-
-    def jobs(self) -> tuple[str, ...]:
-        found = tuple(self.session.jobs)
-        self.session.jobs.clear()
-        return found
 
     def survey(self, change: changes.Change) -> tuple[TablePlan, ...]:
         if isinstance(change, MigrationPart):
@@ -157,11 +137,7 @@ class WarehouseBackend(Backend):
         return write_script(self.session, requests, str(self.identity()), self.by_hand)
 
     def sample(self, request: UndoRequest, limit: int, merged_only: bool) -> dict[str, list[SampleRow]]:
-        if request.plan.schema:
-            return {}
-        undo = Undo(self.session, replace(request, unresolved=()))
-        undo.judge()
-        return {one.subject.plan.label: read_sample(one, limit, merged_only) for one in undo.reversals}
+        return {} if request.plan.schema else super().sample(request, limit, merged_only)
 
     def discard(self, plans: Sequence[UndoPlan]) -> None:
         self._migrations.discard([plan for plan in plans if plan.schema])
@@ -169,13 +145,6 @@ class WarehouseBackend(Backend):
         persist(self.session, lambda: store.drop(self.session, names))
         for inverse in (plan.schema.inverse for plan in plans if plan.schema and plan.schema.inverse.piecewise):
             persist(self.session, partial(closing.sweep, self.session.definitions(), inverse.token))
-
-    def diagnose(self, tables: Sequence[str]) -> list[Finding]:
-        return [
-            self.session.diagnose(),
-            Finding.of("saved rows", self._try_store),
-            *(Finding.of(f"table {name}", partial(self._try_table, name)) for name in tables),
-        ]
 
     def _change(self, change: SqlChange | Backfill | BatchPart) -> Change:
         if isinstance(change, BatchPart):

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 
 from airflow_rollback_provider import sql
+from airflow_rollback_provider.backends.backfills import bad_keys, empty_source, no_merge_key
 from airflow_rollback_provider.backends.rows.backfill import source_columns
 from airflow_rollback_provider.backends.rows.spelling import all_of, any_of, commas
 from airflow_rollback_provider.backends.warehouse.reads import Reads
@@ -13,7 +14,6 @@ from airflow_rollback_provider.backends.warehouse.session import Warehouse
 from airflow_rollback_provider.backends.warehouse.spelling import is_true
 from airflow_rollback_provider.backends.warehouse.stage import Stage, staged_reads
 from airflow_rollback_provider.core.changes import Backfill
-from airflow_rollback_provider.core.errors import Code, RollbackError
 from airflow_rollback_provider.core.tables import Column
 from airflow_rollback_provider.sql.staging import redirect, relations_read
 
@@ -62,11 +62,7 @@ class Load:
         pairs = self._match(select)
         self._columns = [column for column, _ in pairs if not column.generated]
         if backfill.mode == "merge" and (not self._key or not set(self._key) <= {c.name for c in self._columns}):
-            raise RollbackError(
-                Code.NO_COLUMN,
-                f"A merge into {table.label} needs a key, and a source that has its columns.",
-                "Give key=, and select those columns.",
-            )
+            raise no_merge_key(table.label)
         self._source = session.temp_name()
         select = redirect(select, session.dialect, None, redirected) if redirected else select
         shape = commas(f"{self._held(column)} {column.type}" for column in self._columns)
@@ -75,18 +71,9 @@ class Load:
         session.run_users(f"INSERT INTO {self._source} SELECT {values} FROM (\n{select}\n) _s")
         rows, repeats, strays = session.query(f"SELECT {commas(f'({count})' for count in self._counts())}")[0]
         if not rows and not backfill.allow_empty:
-            raise RollbackError(
-                Code.EMPTY_SOURCE,
-                f"The source of the backfill into {table.label} has no rows. Nothing was changed.",
-                "Check the source and its dates. If no rows is right, set allow_empty=True.",
-            )
+            raise empty_source(table.label)
         if repeats:
-            raise RollbackError(
-                Code.BAD_SOURCE,
-                f"The source has {repeats:,} NULL or repeated values of the key ({commas(self._key)}). "
-                "Nothing was changed.",
-                "Select one row for each key.",
-            )
+            raise bad_keys(repeats, self._key)
         if strays:
             raise self._scope.outside()
 

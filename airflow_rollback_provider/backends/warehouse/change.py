@@ -10,11 +10,13 @@ from airflow_rollback_provider.backends.rows.change import require_within_limit
 from airflow_rollback_provider.backends.warehouse import committing, leases, store
 from airflow_rollback_provider.backends.warehouse.attempts import persist
 from airflow_rollback_provider.backends.warehouse.backfill import Load
+from airflow_rollback_provider.backends.warehouse.errors import Stopped
 from airflow_rollback_provider.backends.warehouse.patch import Patch
 from airflow_rollback_provider.backends.warehouse.program import Program, run_unstaged, unstageable
 from airflow_rollback_provider.backends.warehouse.reads import Reads
+from airflow_rollback_provider.backends.warehouse.recording import compared_whole
 from airflow_rollback_provider.backends.warehouse.scopes import NO_ROWS, Scope, declared_scopes, follow
-from airflow_rollback_provider.backends.warehouse.session import Move, Stopped, Warehouse, Write
+from airflow_rollback_provider.backends.warehouse.session import Move, Warehouse, Write
 from airflow_rollback_provider.backends.warehouse.stage import Stage, StagedReader
 from airflow_rollback_provider.core.changes import Backfill, Slice, SqlChange
 from airflow_rollback_provider.core.errors import Code, RollbackError
@@ -109,9 +111,7 @@ class Change:
         plan = UndoPlan(
             tuple(patch.plan for patch in patches),
             began=began,
-            notes=tuple(
-                f"The key of {label} does not tell its rows apart, so whole rows are compared." for label in loose
-            ),
+            notes=tuple(map(compared_whole, loose)),
             restore_points=session.restore_points([patch.table for patch in written], began),
             estimated_bytes=estimate,
         )

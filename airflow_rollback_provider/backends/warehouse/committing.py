@@ -7,8 +7,9 @@ from contextlib import suppress
 
 from airflow_rollback_provider.backends.rows.spelling import commas
 from airflow_rollback_provider.backends.warehouse import store
+from airflow_rollback_provider.backends.warehouse.errors import Again
 from airflow_rollback_provider.backends.warehouse.patch import CHANGED, Patch, census, subjects
-from airflow_rollback_provider.backends.warehouse.session import Again, Guard, Move, Warehouse, Write
+from airflow_rollback_provider.backends.warehouse.session import Guard, Move, Warehouse, Write
 from airflow_rollback_provider.backends.warehouse.writing import mismatches, writes
 from airflow_rollback_provider.core.errors import Code, RollbackError
 
@@ -86,6 +87,13 @@ def save(session: Warehouse, patch: Patch) -> None:
     session.query(_keeping(session, patch))
 
 
+def saving_census(session: Warehouse, patch: Patch) -> str:
+    """The statement that adds the tally of the slice's other keys to the saved rows."""
+    table = patch.table
+    tally = census(session.spell, table, patch.plan, patch.key or range(len(table.stored)), subjects(patch))
+    return f"INSERT INTO {_saved(session, patch)} (op, nth, bf) SELECT 'c', nth, bf FROM ({tally}) x"
+
+
 def _keeping(session: Warehouse, patch: Patch) -> str:
     return f"INSERT INTO {_saved(session, patch)} SELECT * FROM {patch.rows} p WHERE {CHANGED}"
 
@@ -94,13 +102,10 @@ def _make_room(session: Warehouse, patches: Sequence[Patch]) -> None:
     """No transaction can create a table. Each is empty of rows until it is private, and its commit fills it."""
     spell, statements = session.spell, []
     for patch in patches:
-        plan, table = patch.plan, patch.table
+        plan = patch.plan
         statements.append(spell.create_stored(plan.saved or "", f"AS SELECT * FROM {patch.rows} p WHERE FALSE"))
         if plan.census:
-            tally = census(spell, table, plan, patch.key or range(len(table.stored)), subjects(patch))
-            statements.append(
-                f"INSERT INTO {_saved(session, patch)} (op, nth, bf) SELECT 'c', nth, bf FROM ({tally}) x"
-            )
+            statements.append(saving_census(session, patch))
     session.run(statements)
     for patch in patches:
         session.make_private(_saved(session, patch))

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 
 from airflow_rollback_provider import sql
@@ -18,6 +18,7 @@ from airflow_rollback_provider.core.errors import Code, RollbackError
 from airflow_rollback_provider.core.names import quote
 from airflow_rollback_provider.core.outside import Window
 from airflow_rollback_provider.core.plans import TablePlan, UndoPlan
+from airflow_rollback_provider.core.tables import Column
 
 MENDABLE = {Code.NO_PRIVILEGE, Code.PAST_LIMIT}
 
@@ -87,10 +88,7 @@ class Comparison:
         recording.choose_key([copy.key])
         left, vanished = self._keep_to_slice(recording, copy) if outside else (False, False)
         plan = replace(plan, where=None if left else plan.where, saved=spell.stored_name(f"{self.attempt}_{number}"))
-        # A row that looks new may be one from outside the slice, edited, whose old values are not saved.
-        doubted = "op = 'i'" if recording.key else f"(SELECT COUNT(*) FROM {recording.moves} m WHERE delta = 1) > 0"
-        amend = (lambda rows: [f"UPDATE {rows} SET unsure = TRUE WHERE {doubted}"]) if vanished else None
-        return recording.patch(replace(plan, unsure=vanished), amend)
+        return recording.patch(replace(plan, unsure=vanished), doubting(recording) if vanished else None)
 
     def _keep_to_slice(self, recording: Recording, copy: TablePlan) -> tuple[bool, bool]:
         """Leave the moves of the rows that began in the slice, or are new there.
@@ -125,8 +123,7 @@ class Comparison:
             self._lose(f"the copy of {label} was dropped while a protected task ran, so its writes are unknown")
             return None
         table = session.find_planned(copy)
-        now = {(column.name, column.type): column for column in table.stored} if table else {}
-        columns = [column for old in copy.columns if (column := now.get((old.name, old.type)))]
+        columns = surviving(copy, table)
         if table is None or len(columns) < len(copy.columns):
             self._give_up(copy, f"{label} was dropped or lost a column or its type while a protected task ran")
             return None
@@ -145,3 +142,15 @@ class Comparison:
         self.kept.append(copy.saved or "")
         numbered = "" if spell.clones else ", with the columns numbered from c0"
         self._lose(f"{why}. Its earlier rows are in {spell.store}.{copy.saved}{numbered}")
+
+
+def surviving(copy: TablePlan, table: WarehouseTable | None) -> list[Column]:
+    """The table's columns that have the name and the type of one that was copied."""
+    now = {(column.name, column.type): column for column in table.stored} if table else {}
+    return [column for old in copy.columns if (column := now.get((old.name, old.type)))]
+
+
+def doubting(recording: Recording, *, every_row: bool = False) -> Callable[[str], list[str]]:
+    """A row that looks new may be one from outside the slice, edited, whose old values are not saved."""
+    doubted = "op = 'i'" if recording.key else f"(SELECT COUNT(*) FROM {recording.moves} m WHERE delta = 1) > 0"
+    return lambda rows: [f"UPDATE {rows} SET unsure = TRUE WHERE {'TRUE' if every_row else doubted}"]

@@ -17,7 +17,8 @@ from dataclasses import dataclass
 from airflow_rollback_provider import sql
 from airflow_rollback_provider.backends.base import Occupied
 from airflow_rollback_provider.backends.rows.spelling import commas
-from airflow_rollback_provider.backends.warehouse.session import Again, Guard, Rows, Warehouse
+from airflow_rollback_provider.backends.warehouse.errors import Again
+from airflow_rollback_provider.backends.warehouse.session import Guard, Rows, Warehouse
 from airflow_rollback_provider.core.errors import Code, RollbackError
 
 LIFE = 120

@@ -94,6 +94,11 @@ class Recording:
         return not repeated and everywhere == ours
 
 
+def compared_whole(label: str) -> str:
+    """The note for a table whose key was seen not to hold."""
+    return f"The key of {label} does not tell its rows apart, so whole rows are compared."
+
+
 def with_census(session: Warehouse, table: WarehouseTable, plan: TablePlan) -> TablePlan:
     where = plan.where if plan.where is not None and sql.is_lasting(plan.where, session.dialect) else None
     affordable = where is not None or table.size <= LARGEST_CENSUS

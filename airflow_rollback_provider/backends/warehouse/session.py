@@ -29,14 +29,6 @@ PATIENCE = 600.0
 Rows: TypeAlias = list[tuple[Any, ...]]
 
 
-class Again(RollbackError):
-    """Nothing was committed, and the same work may succeed from its start in a new session."""
-
-
-class Stopped(RollbackError):
-    """The statement was cancelled, or ran out of time."""
-
-
 class Result(NamedTuple):
     names: list[str]
     rows: Rows

@@ -18,6 +18,9 @@ from airflow_rollback_provider.core.names import NamePart
 from airflow_rollback_provider.core.tables import Column
 
 NUMBER_MASK = (1 << 40) - 1
+RANGE_BOUNDS = 3
+"""The most columns that `pruning` gives."""
+UNDONE = "SELECT 'Undone, and confirmed by reading again.' AS outcome"
 
 
 def count_where(condition: str) -> str:
@@ -26,6 +29,10 @@ def count_where(condition: str) -> str:
 
 def is_true(condition: str | None) -> str:
     return f"COALESCE(({condition}), FALSE)" if condition else "TRUE"
+
+
+def as_script(statements: Iterable[str]) -> str:
+    return "".join(f"{statement};\n\n" for statement in statements)
 
 
 class WarehouseSpelling(ABC):
@@ -85,10 +92,6 @@ class WarehouseSpelling(ABC):
         """For such a column: the number itself, or else its day."""
 
     @abstractmethod
-    def between(self, column: Column, value: str, low: int | date, high: int | date) -> str:
-        """A condition with constants, true at least wherever `bound` is between the two."""
-
-    @abstractmethod
     def assertion(self, count: str, message: str) -> str:
         """A statement that fails with the message unless the query gives 0."""
 
@@ -108,6 +111,10 @@ class WarehouseSpelling(ABC):
 
     def widens(self, old: str, new: str) -> bool:
         return False
+
+    def between(self, column: Column, value: str, low: int | date, high: int | date) -> str:
+        """A condition with constants, true at least wherever `bound` is between the two."""
+        return f"({value} BETWEEN {self.literal(low)} AND {self.literal(high)})"
 
     def total(self, number: str) -> str:
         return f"COALESCE(SUM({number}), 0)"

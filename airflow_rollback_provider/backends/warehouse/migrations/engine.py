@@ -9,8 +9,9 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import ClassVar
 
+from airflow_rollback_provider.backends.warehouse.errors import Again
 from airflow_rollback_provider.backends.warehouse.migrations.shapes import Address, sort_of
-from airflow_rollback_provider.backends.warehouse.session import Again, Warehouse
+from airflow_rollback_provider.backends.warehouse.session import Warehouse
 from airflow_rollback_provider.backends.warehouse.spelling import WarehouseSpelling
 from airflow_rollback_provider.backends.warehouse.tables import WarehouseTable
 from airflow_rollback_provider.core.errors import Code, RollbackError

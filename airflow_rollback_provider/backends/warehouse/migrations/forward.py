@@ -8,6 +8,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
+from airflow_rollback_provider.backends.warehouse.errors import Stopped
 from airflow_rollback_provider.backends.warehouse.migrations import shapes
 from airflow_rollback_provider.backends.warehouse.migrations.engine import SIZED, Definitions
 from airflow_rollback_provider.backends.warehouse.migrations.journal import BEGUN, DONE, Journal
@@ -15,7 +16,7 @@ from airflow_rollback_provider.backends.warehouse.migrations.rows import Rows
 from airflow_rollback_provider.backends.warehouse.migrations.settings import unheard
 from airflow_rollback_provider.backends.warehouse.migrations.shapes import KEPT, LATE, Address
 from airflow_rollback_provider.backends.warehouse.migrations.verdict import unbuildable
-from airflow_rollback_provider.backends.warehouse.session import Stopped, Warehouse
+from airflow_rollback_provider.backends.warehouse.session import Warehouse
 from airflow_rollback_provider.core.errors import Code, RollbackError
 from airflow_rollback_provider.core.migrations import REHEARSE_ROWS, Field, Inverse, Shape, Shift
 

@@ -11,6 +11,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
+from airflow_rollback_provider.backends.warehouse.errors import Again
 from airflow_rollback_provider.backends.warehouse.migrations import shapes
 from airflow_rollback_provider.backends.warehouse.migrations.engine import Definitions
 from airflow_rollback_provider.backends.warehouse.migrations.forward import keep, receipt
@@ -19,7 +20,6 @@ from airflow_rollback_provider.backends.warehouse.migrations.restoring import Re
 from airflow_rollback_provider.backends.warehouse.migrations.rows import Rows
 from airflow_rollback_provider.backends.warehouse.migrations.shapes import KEPT, Address, Expects
 from airflow_rollback_provider.backends.warehouse.migrations.verdict import Task, drifted, taken
-from airflow_rollback_provider.backends.warehouse.session import Again
 from airflow_rollback_provider.core.codec import dump, load
 from airflow_rollback_provider.core.errors import Code, RollbackError
 from airflow_rollback_provider.core.migrations import Inverse, Shape, Shift

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field, replace
 
 from airflow_rollback_provider.backends.warehouse import committing
 from airflow_rollback_provider.backends.warehouse.comparison import MENDABLE
+from airflow_rollback_provider.backends.warehouse.errors import Again, Stopped
 from airflow_rollback_provider.backends.warehouse.migrations import forward, plans, shapes
 from airflow_rollback_provider.backends.warehouse.migrations.engine import Definitions
 from airflow_rollback_provider.backends.warehouse.migrations.rows import Rows
@@ -15,7 +16,6 @@ from airflow_rollback_provider.backends.warehouse.migrations.shapes import KEPT,
 from airflow_rollback_provider.backends.warehouse.migrations.verdict import unbuildable
 from airflow_rollback_provider.backends.warehouse.rebuilds import opening
 from airflow_rollback_provider.backends.warehouse.recording import Recording
-from airflow_rollback_provider.backends.warehouse.session import Again, Stopped
 from airflow_rollback_provider.core.errors import Code, RollbackError, unexpected
 from airflow_rollback_provider.core.migrations import Inverse, SchemaPlan, Shape, Shift
 from airflow_rollback_provider.core.names import match_name

@@ -8,6 +8,7 @@ from dataclasses import replace
 from graphlib import CycleError, TopologicalSorter
 from typing import TypeAlias
 
+from airflow_rollback_provider.backends.rows.comparison import shared_window
 from airflow_rollback_provider.backends.rows.spelling import commas
 from airflow_rollback_provider.backends.warehouse.migrations import shapes
 from airflow_rollback_provider.backends.warehouse.migrations.engine import Definitions
@@ -32,10 +33,7 @@ def plan_of(found: Difference) -> UndoPlan:
     objections, notes = list(found.remains), []
     changed = dict.fromkeys([*(table.label for table in written), *(shift.label for shift, _, _ in pieces)])
     if changed and not window.sole_writer:
-        objections.append(
-            f"what changed in {commas(changed)} while a protected task ran may include other writers' rows, since it "
-            "does not say sole_writer=True"
-        )
+        objections.append(shared_window(list(changed)))
     if found.remade:
         notes.append(f"It replaced {commas(found.remade)}. For each, {engine.loses_in_a_rebuild}.")
     saved = {table.saved for table in written}

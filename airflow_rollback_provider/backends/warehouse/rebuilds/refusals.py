@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from airflow_rollback_provider.backends.rows.spelling import commas
+from airflow_rollback_provider.backends.warehouse.errors import Again, Stopped
 from airflow_rollback_provider.backends.warehouse.migrations import forward, shapes
 from airflow_rollback_provider.backends.warehouse.migrations.engine import Definitions
 from airflow_rollback_provider.backends.warehouse.migrations.shapes import UNREAD, Address
-from airflow_rollback_provider.backends.warehouse.session import Again, Stopped
 from airflow_rollback_provider.core.errors import Code, RollbackError
 from airflow_rollback_provider.core.migrations import Inverse, Shape, Shift
 

@@ -14,12 +14,13 @@ from airflow_rollback_provider.backends.base import UndoRequest
 from airflow_rollback_provider.backends.rows.undo import conflict_problem
 from airflow_rollback_provider.backends.warehouse import committing, leases, store
 from airflow_rollback_provider.backends.warehouse.attempts import persist
+from airflow_rollback_provider.backends.warehouse.errors import Again, Stopped
 from airflow_rollback_provider.backends.warehouse.migrations.journal import CLEARED, DONE, Journal
 from airflow_rollback_provider.backends.warehouse.migrations.reversal import Decision, Reversal
 from airflow_rollback_provider.backends.warehouse.migrations.settings import unheard
 from airflow_rollback_provider.backends.warehouse.migrations.shapes import Address
 from airflow_rollback_provider.backends.warehouse.migrations.verdict import Task
-from airflow_rollback_provider.backends.warehouse.session import Again, Guard, Stopped, Warehouse
+from airflow_rollback_provider.backends.warehouse.session import Guard, Warehouse
 from airflow_rollback_provider.backends.warehouse.undo import Undo
 from airflow_rollback_provider.core.codec import dump, load
 from airflow_rollback_provider.core.errors import Code, RollbackError
