@@ -35,13 +35,14 @@ def _answer(argv: list[str], program: str, stdout: Outlet) -> int:
     from airflow_rollback_provider.cli import grammar
     from airflow_rollback_provider.cli.call import Call, Reply
     from airflow_rollback_provider.cli.page import Page
+    from airflow_rollback_provider.cli.parser import Answered
 
     as_json = "--json" in argv
     out, err = Page(Outlet(None) if as_json else stdout), Page(Outlet(sys.stderr))
     command = None
     try:
         args = grammar.parse(argv, program)
-    except grammar.Answered as answered:
+    except Answered as answered:
         out.outlet.write(answered.text)
         reply = Reply(statuses.OK, {"text": answered.text})
     except RollbackError as error:

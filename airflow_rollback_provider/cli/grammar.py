@@ -4,38 +4,16 @@ from __future__ import annotations
 
 import argparse
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import Any
 
 from airflow_rollback_provider import __version__
-from airflow_rollback_provider.cli import values
+from airflow_rollback_provider.cli import flags, values
+from airflow_rollback_provider.cli.parser import Answered, Parser
 from airflow_rollback_provider.cli.selecting import add_selection
 from airflow_rollback_provider.core.errors import Code, RollbackError
-from airflow_rollback_provider.core.migrations import REHEARSE_ROWS
 from airflow_rollback_provider.core.plans import CONFLICT_MODES
 
-if TYPE_CHECKING:
-    from _typeshed import SupportsWrite
-
-DEFAULT_SAMPLE = 5
 DEFAULT_LIST = 50
-
-
-class Answered(Exception):
-    """`--help` or `--version` was given. `text` is all that there is to print."""
-
-    def __init__(self, text: str) -> None:
-        self.text = text
-
-
-class _Once(argparse.Action):
-    """Argparse would keep the last of two `--where`s, and drop the other without a word."""
-
-    def __call__(self, parser: Any, namespace: argparse.Namespace, value: Any, flag: str | None = None) -> None:
-        given = vars(namespace).setdefault("given", set())
-        if self.dest in given:
-            raise argparse.ArgumentError(self, "it can be given only once")
-        given.add(self.dest)
-        setattr(namespace, self.dest, value)
 
 
 class _Version(argparse.Action):
@@ -43,30 +21,15 @@ class _Version(argparse.Action):
         raise Answered(f"airflow-rollback {__version__}\n")
 
 
-class Parser(argparse.ArgumentParser):
-    """Prints nothing and never exits."""
-
-    def __init__(self, **options: Any) -> None:
-        super().__init__(allow_abbrev=False, **options)
-        self.register("action", None, _Once)
-        self.register("type", None, values.filled)
-
-    def error(self, message: str) -> NoReturn:
-        raise RollbackError(Code.BAD_ARGUMENT, f"{message[:1].upper()}{message[1:]}.", f"See `{self.prog} --help`.")
-
-    def print_help(self, file: SupportsWrite[str] | None = None) -> None:
-        raise Answered(self.format_help())
-
-
 def parse(argv: Sequence[str], program: str) -> argparse.Namespace:
     parser = build(program)
     args, unknown = parser.parse_known_args(argv, argparse.Namespace(json=False, ledger=None))
     if unknown:
         # Only flags are named: a stray value may be a password.
-        flags = [word.partition("=")[0] for word in unknown if word.startswith("--")]
+        named = [word.partition("=")[0] for word in unknown if word.startswith("--")]
         raise RollbackError(
             Code.BAD_ARGUMENT,
-            f"`{args.command}` has no flag {', '.join(flags)}." if flags else f"`{args.command}` got too many values.",
+            f"`{args.command}` has no flag {', '.join(named)}." if named else f"`{args.command}` got too many values.",
             f"Put quotes around a value that has spaces, and see `{program} {args.command} --help`.",
         )
     return args
@@ -74,7 +37,7 @@ def parse(argv: Sequence[str], program: str) -> argparse.Namespace:
 
 def build(program: str) -> Parser:
     parser = Parser(prog=program, description="Run data changes that can be undone, undo them, and audit both.")
-    _common(parser)
+    flags.add_common(parser)
     parser.add_argument("--version", action=_Version, nargs=0, help="print the version")
     commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
     for name, summary, add_flags in (
@@ -105,99 +68,12 @@ def build(program: str) -> Parser:
     ):
         command = commands.add_parser(name, help=summary, description=f"{summary[0].upper()}{summary[1:]}.")
         add_flags(command)
-        _common(command)
+        flags.add_common(command)
     return parser
 
 
-def _common(parser: Parser) -> None:
-    """With no defaults, so that a command does not reset what was given before its name."""
-    parser.add_argument("--json", action="store_true", default=argparse.SUPPRESS, help="print one JSON object")
-    parser.add_argument(
-        "--ledger",
-        metavar="URL",
-        default=argparse.SUPPRESS,
-        help="a SQLite file, sqlite:///path or postgresql://... (default: Airflow's [rollback] ledger_url)",
-    )
-
-
-def _saga_id(parser: Parser, **options: Any) -> None:
-    parser.add_argument("saga_id", metavar="SAGA_ID", help="its id, or the first 6 or more characters", **options)
-
-
-def _saga(parser: Parser, **options: Any) -> None:
-    _saga_id(parser, **options)
-    _credentials(parser)
-
-
-def _credentials(parser: Parser) -> None:
-    parser.add_argument("--db", metavar="URL", help="the target, with the password that the ledger does not keep")
-    parser.add_argument("--moved", action="store_true", help="a restored or upgraded copy has replaced the target")
-
-
-def _sample(parser: Parser) -> None:
-    parser.add_argument(
-        "--sample",
-        nargs="?",
-        type=values.positive,
-        const=DEFAULT_SAMPLE,
-        metavar="N",
-        help=f"print N changed rows of each table ({DEFAULT_SAMPLE} by default), read from the target",
-    )
-
-
-def _lock_timeout(parser: Parser) -> None:
-    parser.add_argument(
-        "--lock-timeout", type=values.amount, metavar="SECONDS", help="the longest wait for a lock or a DuckDB file"
-    )
-
-
-def _max_bytes(parser: Parser) -> None:
-    parser.add_argument("--max-bytes", type=values.positive, metavar="N", help="the most that BigQuery may bill a job")
-
-
-def _volatile(parser: Parser) -> None:
-    parser.add_argument(
-        "--volatile",
-        type=values.names,
-        action="extend",
-        default=[],
-        metavar="A,B",
-        help="columns that triggers rewrite, which an undo does not compare",
-    )
-
-
-def _change(parser: Parser) -> argparse._MutuallyExclusiveGroup:
-    """Returns the ways to give the SQL."""
-    target = parser.add_mutually_exclusive_group(required=True)
-    target.add_argument(
-        "--db", metavar="URL", help="duckdb:///path, postgresql://..., delta:///path, or the URL of another engine"
-    )
-    target.add_argument("--conn-id", metavar="ID", help="an Airflow connection")
-    change = parser.add_mutually_exclusive_group(required=True)
-    change.add_argument("--sql", metavar="TEXT", help="one or more statements")
-    change.add_argument("--file", metavar="F", help="a file of statements")
-    add = parser.add_argument
-    add("--undo-file", metavar="F", help="a migration's own undo, which must restore the schema and the rows")
-    add(
-        "--accept",
-        action="append",
-        default=[],
-        metavar="NAME",
-        help="let this irreversible statement run, by the name in its refusal; may be repeated",
-    )
-    add(
-        "--rehearse-rows",
-        type=values.count,
-        metavar="N",
-        help=f"past N rows, prove a migration's undo for the schema only (default: {REHEARSE_ROWS:,})",
-    )
-    _lock_timeout(parser)
-    add("--statement-timeout", type=values.amount, metavar="SECONDS", help="the longest that a statement may run")
-    return change
-
-
 def _rehearse(parser: Parser) -> None:
-    _change(parser).add_argument("path", nargs="?", metavar="PATH", help="a file, or a folder of migrations")
+    flags.add_change(parser).add_argument("path", nargs="?", metavar="PATH", help="a file, or a folder of migrations")
     add = parser.add_argument
     add("--no-undo-files", action="store_true", help="ignore the undo files that are found, and derive every undo")
     add("--verbose", action="store_true", help="print the whole plan of each migration in a folder")
@@ -221,12 +97,12 @@ def _lint(parser: Parser) -> None:
 
 
 def _run(parser: Parser) -> None:
-    _change(parser)
+    flags.add_change(parser)
     add = parser.add_argument
     add("--table", metavar="T", help="refuse any write outside this table; for a migration, what --suite judges")
     add("--where", metavar="W", help="and outside these of its rows")
     add("--key", type=values.names, metavar="A,B", help="the columns that identify a row (default: the primary key)")
-    _volatile(parser)
+    flags.add_volatile(parser)
     add("--suite", action="append", default=[], metavar="S.json", help="a Great Expectations suite; may be repeated")
     add("--on-check-failure", choices=("escalate", "rollback"), help="hold the change (the default), or withdraw it")
     add("--owner", metavar="NAME", help="who answers for it (default: the OS user)")
@@ -241,7 +117,7 @@ def _run(parser: Parser) -> None:
         help="text for the placeholder :NAME in the SQL and in --where; may be repeated",
     )
     add("--max-rows", type=values.count, metavar="N", help="refuse a change of more rows than this")
-    _max_bytes(parser)
+    flags.add_max_bytes(parser)
     add("--sole-writer", action="store_true", help="nobody else writes these rows while a `window` change runs")
     add("--batch-by", metavar="COLUMN", help="commit the change one range of this column at a time")
     add("--batch-size", type=values.positive, metavar="N", help="rows in each range")
@@ -250,11 +126,11 @@ def _run(parser: Parser) -> None:
 
 
 def _undo(parser: Parser) -> None:
-    _saga(parser, nargs="?")
+    flags.add_saga(parser, nargs="?")
     add_selection(parser)
     add = parser.add_argument
     add("--dry-run", action="store_true", help="show what the undo would do")
-    _sample(parser)
+    flags.add_sample(parser)
     add(
         "--on-conflict",
         choices=CONFLICT_MODES,
@@ -263,13 +139,13 @@ def _undo(parser: Parser) -> None:
     )
     add("--cascade", action="store_true", help="first undo the later sagas that built on it")
     add("--yes", action="store_true", help="do not ask before overwrite, --cascade or a selection")
-    _volatile(parser)
+    flags.add_volatile(parser)
     add("--reason", metavar="TEXT", help="why, for the receipt")
-    _lock_timeout(parser)
+    flags.add_lock_timeout(parser)
 
 
 def _reapply(parser: Parser) -> None:
-    _saga(parser)
+    flags.add_saga(parser)
     add = parser.add_argument
     add(
         "--on-conflict",
@@ -278,38 +154,31 @@ def _reapply(parser: Parser) -> None:
         help="change nothing (the default), or overwrite",
     )
     add("--yes", action="store_true", help="do not ask before overwrite")
-    _lock_timeout(parser)
+    flags.add_lock_timeout(parser)
 
 
 def _restore(parser: Parser) -> None:
-    _saga(parser)
+    flags.add_saga(parser)
     add = parser.add_argument
     add("--table", metavar="T", help="which table, if the saga wrote several")
     add("--dry-run", action="store_true", help="only count the later writes that it would lose")
     add("--yes", action="store_true", help="do not ask after that preview")
-    _max_bytes(parser)
-    _lock_timeout(parser)
-
-
-def _decision(parser: Parser, *, needs_reason: bool) -> None:
-    add_selection(parser)
-    parser.add_argument("--reason", metavar="TEXT", required=needs_reason, help="why, for the receipt")
-    parser.add_argument("--dry-run", action="store_true", help="show what would be done")
-    parser.add_argument("--yes", action="store_true", help="do not ask before acting on a selection")
+    flags.add_max_bytes(parser)
+    flags.add_lock_timeout(parser)
 
 
 def _keep(parser: Parser) -> None:
-    _saga(parser, nargs="?")
-    _decision(parser, needs_reason=True)
+    flags.add_saga(parser, nargs="?")
+    flags.add_decision(parser, needs_reason=True)
 
 
 def _ack(parser: Parser) -> None:
-    _saga_id(parser, nargs="?")
-    _decision(parser, needs_reason=False)
+    flags.add_saga_id(parser, nargs="?")
+    flags.add_decision(parser, needs_reason=False)
 
 
 def _approve(parser: Parser) -> None:
-    _saga_id(parser)
+    flags.add_saga_id(parser)
     parser.add_argument("--comment", metavar="TEXT", help="for the receipt and the requester")
 
 
@@ -327,7 +196,7 @@ def _switch(parser: Parser) -> None:
 
 def _halt(parser: Parser) -> None:
     _switch(parser)
-    _credentials(parser)
+    flags.add_credentials(parser)
 
 
 def _reset(parser: Parser) -> None:
@@ -352,17 +221,17 @@ def _list(parser: Parser) -> None:
 
 
 def _show(parser: Parser) -> None:
-    _saga(parser)
-    _sample(parser)
+    flags.add_saga(parser)
+    flags.add_sample(parser)
     parser.add_argument("--merged", action="store_true", help="print rows where other writers' edits are kept")
     parser.add_argument(
         "--sql", action="store_true", help="print only the undo, for psql, duckdb, snow sql -f or bq query"
     )
-    _lock_timeout(parser)
+    flags.add_lock_timeout(parser)
 
 
 def _audit(parser: Parser) -> None:
-    _saga(parser, nargs="?")
+    flags.add_saga(parser, nargs="?")
     parser.add_argument("--limit", type=values.positive, metavar="N", help="only the last N")
 
 
@@ -376,14 +245,14 @@ def _verify(parser: Parser) -> None:
 def _prune(parser: Parser) -> None:
     parser.add_argument("--older-than", type=values.amount, metavar="DAYS", help="in place of each saga's retention")
     parser.add_argument("--dry-run", action="store_true", help="show what would be dropped")
-    _credentials(parser)
-    _lock_timeout(parser)
+    flags.add_credentials(parser)
+    flags.add_lock_timeout(parser)
 
 
 def _sweep(parser: Parser) -> None:
     parser.add_argument("--dry-run", action="store_true", help="show what would be done, and send nothing")
-    _credentials(parser)
-    _lock_timeout(parser)
+    flags.add_credentials(parser)
+    flags.add_lock_timeout(parser)
 
 
 def _doctor(parser: Parser) -> None:
@@ -391,7 +260,7 @@ def _doctor(parser: Parser) -> None:
     add("--db", action="append", default=[], metavar="URL", help="a database to check (default: those in the ledger)")
     add("--conn-id", action="append", default=[], metavar="ID", help="an Airflow connection to check")
     add("--table", action="append", default=[], metavar="T", help="a table to check in each database")
-    _lock_timeout(parser)
+    flags.add_lock_timeout(parser)
 
 
 def _mcp(parser: Parser) -> None:
@@ -401,7 +270,7 @@ def _mcp(parser: Parser) -> None:
     add("--actor", metavar="NAME", default="agent", help="the agent's name in the receipts (default: agent)")
     add("--owner", metavar="NAME", help="who answers for its changes (default: the OS user)")
     add("--domain", metavar="NAME", default="default", help="whose rules in the policy apply")
-    _lock_timeout(parser)
+    flags.add_lock_timeout(parser)
 
 
 def _demo(parser: Parser) -> None:
