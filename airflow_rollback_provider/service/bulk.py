@@ -14,6 +14,7 @@ from airflow_rollback_provider.service.journal import Journal
 from airflow_rollback_provider.service.lineage import built_on
 from airflow_rollback_provider.service.paging import Paging
 from airflow_rollback_provider.service.results import Result, result_of
+from airflow_rollback_provider.service.sagas import require_reason
 from airflow_rollback_provider.service.selection import Selection, candidates
 from airflow_rollback_provider.service.undoing import Undoer, UndoOptions
 
@@ -48,8 +49,7 @@ class Bulk(Paging):
         self, sagas: Iterable[Saga], reason: str, *, dry_run: bool = False, db: str | None = None
     ) -> list[Result]:
         """Those of the sagas that wait for a person."""
-        if not reason.strip():
-            raise RollbackError(Code.BAD_ARGUMENT, "Keeping a saga needs a reason.", "Say why, with --reason.")
+        require_reason(reason)
         self._supply(db)
         waiting = [saga for saga in sagas if saga.state.needs_person]
         if dry_run:
