@@ -8,7 +8,7 @@ from datetime import UTC, datetime
 from airflow_rollback_provider import plan_text
 from airflow_rollback_provider.cli.page import Cell, Page, plural
 from airflow_rollback_provider.core.checks import CheckResult
-from airflow_rollback_provider.core.plans import REASONS, SampleRow, UndoPlan
+from airflow_rollback_provider.core.plans import NO_CONFLICT, REASONS, SampleRow, UndoPlan
 from airflow_rollback_provider.core.saga import State
 from airflow_rollback_provider.service import second_line
 from airflow_rollback_provider.service.results import StepReport
@@ -26,8 +26,7 @@ _COLOURS = {
 }
 _REASONS = {reason.value: text for reason, text in REASONS.items()}
 _VERDICTS = {
-    "clean": "can be undone",
-    "done": "nothing is left to undo",
+    **NO_CONFLICT,
     **{reason: f"in conflict, since {text}" for reason, text in _REASONS.items()},
 }
 _UNDO_COUNTS = ("removed", "reverted", "restored", "already", "merged", "overwritten")

@@ -264,6 +264,8 @@ REASONS = {
     Reason.DEPENDENT: "an object made since depends on one that the undo would drop",
     Reason.CHANGED: "someone else has changed it since",
 }
+NO_CONFLICT = {"clean": "can be undone", "done": "nothing is left to undo"}
+"""The verdicts on a row that are not a `Reason`."""
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ import re
 
 WAREHOUSES = ("snowflake", "bigquery", "databricks")
 
-_LETTER = r"A-Za-z_\x80-\U0010ffff"
+LETTER = r"A-Za-z_\x80-\U0010ffff"
 _NUMBER = r"0[xX][0-9A-Fa-f]++|(?:[0-9]++(?:\.[0-9]*+)?|\.[0-9]++)(?:[eE][-+]?[0-9]++)?"
 _SNOWFLAKE = rf"""\s*+(?:
       (?P<comment>(?:--|//)[^\n\r]*+|/\*)
@@ -14,8 +14,8 @@ _SNOWFLAKE = rf"""\s*+(?:
     | (?P<quoted>"(?:[^"]|"")*+")
     | (?P<unclosed>['"])
     | (?P<path>(?:@|(?i:file)://)(?:"(?:[^"]|"")*+"|[^\s;,()'"])*+)
-    | (?P<variable>\$[{_LETTER}0-9][{_LETTER}0-9$]*+)
-    | (?P<word>[{_LETTER}](?:(?!\s)[{_LETTER}0-9$])*+)
+    | (?P<variable>\$[{LETTER}0-9][{LETTER}0-9$]*+)
+    | (?P<word>[{LETTER}](?:(?!\s)[{LETTER}0-9$])*+)
     | (?P<number>{_NUMBER})
     | (?P<symbol>::|:=|<=|>=|<>|!=|=>|->>?|.)
     )"""
@@ -28,7 +28,7 @@ _BIGQUERY = rf"""[\s\x08]*+(?:
     | (?P<quoted>`(?:[^`\\\n\r]|\\.)*+`)
     | (?P<unclosed>['"`])
     | (?P<variable>@@?(?:[A-Za-z_][A-Za-z_0-9]*+|`[^`\\\n\r]++`))
-    | (?P<word>[{_LETTER}](?:(?!\s)[{_LETTER}0-9])*+)
+    | (?P<word>[{LETTER}](?:(?!\s)[{LETTER}0-9])*+)
     | (?P<number>{_NUMBER})
     | (?P<symbol>\|>|<=|>=|<>|!=|=>|.)
     )"""
@@ -38,7 +38,7 @@ _DATABRICKS = rf"""\s*+(?:
     | (?P<string>[rR](?:'[^']*+'|"[^"]*+")|[xX]?(?:'(?:[^'\\]|\\.)*+')++|(?:"(?:[^"\\]|\\.)*+")++)
     | (?P<quoted>`(?:[^`]|``)*+`)
     | (?P<unclosed>['"`])
-    | (?P<word>[{_LETTER}](?:(?!\s)[{_LETTER}0-9])*+)
+    | (?P<word>[{LETTER}](?:(?!\s)[{LETTER}0-9])*+)
     | (?P<number>(?:{_NUMBER})(?:(?i:BD|[LSYDF])\b)?)
     | (?P<symbol><=>|\|>|::|<=|>=|<>|!=|==|=>|->|.)
     )"""

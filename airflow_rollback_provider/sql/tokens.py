@@ -8,13 +8,12 @@ from dataclasses import dataclass
 from typing import Literal, cast
 
 from airflow_rollback_provider.core.errors import Code, RollbackError
-from airflow_rollback_provider.sql.lexing import PATTERNS, WAREHOUSES, string_value, unescape
+from airflow_rollback_provider.sql.lexing import LETTER, PATTERNS, WAREHOUSES, string_value, unescape
 from airflow_rollback_provider.sql.limits import MAX_CHARACTERS, MAX_DEPTH, MAX_STATEMENTS
 from airflow_rollback_provider.sql.scripting import outline
 
 Kind = Literal["word", "quoted", "string", "number", "symbol", "variable", "path", "comment", "group", "end"]
 
-_LETTER = r"A-Za-z_\x80-\U0010ffff"
 DUCKDB_SPACES = r"\xa0\u2000-\u200f\u202f\u205f\u2060\u3000\ufeff"
 UNSENDABLE = re.compile(r"[\0\ud800-\udfff]")
 _ESCAPED = r"'(?:[^'\\]|\\.|'')*+'"
@@ -29,10 +28,10 @@ def _pattern(spaces: str = "", backticks: bool = False) -> re.Pattern[str]:
         rf"""[ \t\n\r\f\v{spaces}]*+(?:
           (?P<comment>--[^\n\r]*+|/\*)
         | (?P<string>[eE]{_ESCAPED}(?:{next_line}{_ESCAPED})*+|(?:[uU]&|[bBxXnN])?'(?:[^']|'')*+'
-            |\$(?:[{_LETTER}][{_LETTER}0-9]*+)?\$)
+            |\$(?:[{LETTER}][{LETTER}0-9]*+)?\$)
         | (?P<quoted>(?:[uU]&)?"(?:[^"]|"")*+"{ticked})
         | (?P<unclosed>[eE]?'|"{tick})
-        | (?P<word>[{_LETTER}](?:{no_space}[{_LETTER}0-9$])*+)
+        | (?P<word>[{LETTER}](?:{no_space}[{LETTER}0-9$])*+)
         | (?P<number>(?:[0-9][0-9_]*+(?:\.[0-9_]*+)?|\.[0-9]++)(?:[eE][-+]?[0-9]++)?)
         | (?P<symbol>::|:=|<=|>=|<>|!=|==|=>|->>?|.)
         )""",

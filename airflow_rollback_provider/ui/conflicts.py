@@ -8,7 +8,7 @@ from typing import Any
 from fastapi import HTTPException
 
 from airflow_rollback_provider.core.errors import RollbackError
-from airflow_rollback_provider.core.plans import Reason, TableOutcome, left_behind
+from airflow_rollback_provider.core.plans import NO_CONFLICT, Reason, TableOutcome, left_behind
 from airflow_rollback_provider.ui.reading import Reading
 
 SETTLED_BY_ROW = 100
@@ -33,7 +33,7 @@ def conflicts_of(inbox: Reading, outcome: Mapping[str, Any]) -> dict[str, Any]:
                 if samples is None:
                     samples, why = _samples(inbox, result["saga_id"])
                 found = samples.get(step["name"], {}).get(label, ())
-                rows = [row for row in found if row["verdict"] not in {"clean", "done"}]
+                rows = [row for row in found if row["verdict"] not in NO_CONFLICT]
                 can_keep &= not stops
                 can_overwrite &= bool(stops) or (bool(rows) and all(row["verdict"] in RESTORABLE for row in rows))
                 if label in written and (len(rows) != count or count >= SETTLED_BY_ROW):

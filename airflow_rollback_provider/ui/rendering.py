@@ -16,14 +16,14 @@ from fastapi.responses import HTMLResponse
 
 from airflow_rollback_provider import __version__
 from airflow_rollback_provider.core.codec import dump
-from airflow_rollback_provider.core.plans import REASONS
+from airflow_rollback_provider.core.plans import NO_CONFLICT, REASONS
 from airflow_rollback_provider.core.policy import class_of
 from airflow_rollback_provider.core.saga import State
 from airflow_rollback_provider.service.narration import span, statements
 from airflow_rollback_provider.ui import PREFIX, drawings
 from airflow_rollback_provider.ui.access import Access
 
-_VERDICTS = {"clean": "can be undone", "done": "nothing is left to undo", **{str(k): v for k, v in REASONS.items()}}
+_VERDICTS = {**NO_CONFLICT, **{str(k): v for k, v in REASONS.items()}}
 
 
 def airflow_root() -> str:
