@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import os
 import shlex
 import shutil
 import sqlite3
@@ -17,21 +16,10 @@ from datetime import date
 from pathlib import Path
 
 from airflow_rollback_provider.core.errors import Code, RollbackError
+from airflow_rollback_provider.throwaway import QUIET, inherited
 
 DAG_ID = "repair_flights"
 PATIENCE = 900
-
-_THEIRS = ("AIRFLOW_", "_AIRFLOW", "OTEL_", "OPENLINEAGE_", "GX_", "SENTRY_")
-_QUIET = {
-    "AIRFLOW__CORE__LOAD_EXAMPLES": "False",
-    "AIRFLOW__METRICS__OTEL_ON": "False",
-    "AIRFLOW__METRICS__STATSD_ON": "False",
-    "AIRFLOW__TRACES__OTEL_ON": "False",
-    "DO_NOT_TRACK": "1",
-    "GX_ANALYTICS_ENABLED": "false",
-    "OPENLINEAGE_DISABLED": "true",
-    "SCARF_ANALYTICS": "false",
-}
 
 
 @dataclass(frozen=True)
@@ -51,7 +39,7 @@ class Home:
         self.inbox = path / "inbox"
         self.settings = path / "env.sh"
         self._variables = {
-            **_QUIET,
+            **QUIET,
             "AIRFLOW_HOME": str(path),
             "AIRFLOW__ROLLBACK__LEDGER_URL": str(self.ledger),
             "AIRFLOW_CONN_WAREHOUSE": json.dumps({"conn_type": "duckdb", "host": str(self.warehouse)}),
@@ -127,8 +115,7 @@ class Home:
         self.configure()
 
     def _environment(self) -> dict[str, str]:
-        inherited = {name: value for name, value in os.environ.items() if not name.startswith(_THEIRS)}
-        return {**inherited, **self._variables, "FORCE_COLOR": "", "TTY_COMPATIBLE": "0"}
+        return {**inherited(), **self._variables, "FORCE_COLOR": "", "TTY_COMPATIBLE": "0"}
 
     def _python(self, *arguments: str, capture: bool = False) -> subprocess.CompletedProcess[str]:
         with self.log.open("a", encoding="utf-8") as log:

@@ -22,23 +22,17 @@ import psutil
 
 from airflow_rollback_provider.core.errors import Code, RollbackError
 from airflow_rollback_provider.testing.drills.orders import Choice, Moment, Order, Setting
+from airflow_rollback_provider.throwaway import QUIET, inherited
 
 __tracebackhide__ = True
 
 _START_PATIENCE = 600
-_THEIRS = ("AIRFLOW_", "_AIRFLOW", "ROLLBACK_", "PG", "DBT_", "OTEL_", "OPENLINEAGE_", "GX_", "SENTRY_")
+_THEIRS = ("ROLLBACK_", "PG", "DBT_")
 _OURS = {
-    "AIRFLOW__CORE__LOAD_EXAMPLES": "False",
+    **QUIET,
     "AIRFLOW__LOGGING__COLORED_CONSOLE_LOG": "False",
-    "AIRFLOW__METRICS__OTEL_ON": "False",
-    "AIRFLOW__METRICS__STATSD_ON": "False",
-    "AIRFLOW__TRACES__OTEL_ON": "False",
     "DBT_SEND_ANONYMOUS_USAGE_STATS": "false",
-    "DO_NOT_TRACK": "1",
-    "GX_ANALYTICS_ENABLED": "false",
-    "OPENLINEAGE_DISABLED": "true",
     "PYTHONUNBUFFERED": "1",
-    "SCARF_ANALYTICS": "false",
 }
 
 
@@ -62,9 +56,8 @@ class Home:
     def setting(self, variables: Mapping[str, str], folder: Path, log: Path) -> Setting:
         """The test's environment and import path as they are now, less all that could lead to a real Airflow."""
         paths = [str(self.path / "config"), *(str(Path(entry).absolute()) for entry in sys.path)]
-        inherited = {name: value for name, value in os.environ.items() if not name.startswith(_THEIRS)}
         own = {"AIRFLOW_HOME": str(self.path), "PYTHONPATH": os.pathsep.join(paths)}
-        return Setting({**inherited, **_OURS, **variables, **own}, paths, str(folder), str(log))
+        return Setting({**inherited(*_THEIRS), **_OURS, **variables, **own}, paths, str(folder), str(log))
 
     def ask(
         self, request: Choice | Order, setting: Setting, timeout: float, look: Callable[[Moment], None] | None = None
