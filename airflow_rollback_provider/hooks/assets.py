@@ -12,6 +12,7 @@ from urllib.parse import quote
 from airflow_rollback_provider.core.downstream import AssetLink
 from airflow_rollback_provider.core.errors import Code, RollbackError
 from airflow_rollback_provider.hooks.rest import RestRuns
+from airflow_rollback_provider.hooks.run_control import in_dag_test
 from airflow_rollback_provider.hooks.runs import asking, database_session
 from airflow_rollback_provider.service.assets import Found
 
@@ -31,7 +32,7 @@ class TaskAssets:
         self._answers: dict[tuple[str, str], Any] = {}
 
     def find(self, wanted: Sequence[AssetLink], *, consumers: bool) -> Found:
-        if consumers and _is_dag_test():
+        if consumers and in_dag_test():
             return DatabaseAssets(str).find(wanted, consumers=True)
         # Each table costs requests of its own, which only an emission must make in full.
         asked = wanted[:MOST_REQUESTS] if consumers else wanted
@@ -180,13 +181,6 @@ def _send(request: Any) -> Any:
     from airflow.sdk.execution_time import task_runner
 
     return task_runner.SUPERVISOR_COMMS.send(request)
-
-
-def _is_dag_test() -> bool:
-    """`dag.test()` runs its tasks in the process that has Airflow's database."""
-    from airflow.sdk.execution_time import task_runner
-
-    return type(getattr(task_runner, "SUPERVISOR_COMMS", None)).__name__ == "InProcessSupervisorComms"
 
 
 def _is_not_found(answer: Any) -> bool:

@@ -24,6 +24,7 @@ def supervisor() -> Any:
 
 
 def in_dag_test() -> bool:
+    """`dag.test()` runs its tasks in the process that has Airflow's database."""
     return type(supervisor()).__name__ == "InProcessSupervisorComms"
 
 

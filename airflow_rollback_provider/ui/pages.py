@@ -2,12 +2,11 @@
 
 import json
 from importlib.resources import files
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any
 from urllib.parse import quote
 
 from fastapi import APIRouter, Depends, HTTPException, Request, Response
 from fastapi.responses import RedirectResponse
-from pydantic import BaseModel
 
 from airflow_rollback_provider.core.errors import Code, RollbackError
 from airflow_rollback_provider.ui import acting
@@ -20,8 +19,6 @@ router = APIRouter(include_in_schema=False)
 
 SAMPLED = 5
 _STATIC = {"inbox.css": "text/css", "inbox.js": "text/javascript"}
-
-Body = TypeVar("Body", bound=BaseModel)
 
 
 async def _fields(request: Request, _: Visitor) -> dict[str, str]:

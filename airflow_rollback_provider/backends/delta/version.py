@@ -32,9 +32,18 @@ from airflow_rollback_provider.backends.delta.files import (
 from airflow_rollback_provider.backends.delta.log import Log
 from airflow_rollback_provider.backends.delta.vacuuming import vacuum
 from airflow_rollback_provider.backends.lake.errors import reaching
-from airflow_rollback_provider.backends.lake.tables import Commit, Field, Files, Mark, Staged, Version, unsupported
+from airflow_rollback_provider.backends.lake.tables import (
+    Commit,
+    Field,
+    Files,
+    Mark,
+    Staged,
+    Version,
+    named_key,
+    unsupported,
+)
 from airflow_rollback_provider.core.errors import Code, RollbackError
-from airflow_rollback_provider.core.lakes import KEY_PROPERTY, Needs, Vacuumed
+from airflow_rollback_provider.core.lakes import Needs, Vacuumed
 
 _LAST_CHARACTER = "\U0010ffff"
 
@@ -49,7 +58,7 @@ class DeltaVersion(Version):
         self.table_id, self.name = str(metadata.id), str(handle.version())
         self._partitions = list(metadata.partition_columns)
         self.partition = next(iter(self._partitions), None)
-        self.key = tuple(filter(None, map(str.strip, metadata.configuration.get(KEY_PROPERTY, "").split(","))))
+        self.key = named_key(metadata.configuration)
         self._protocol = repr([sorted(part) if isinstance(part, list) else part for part in handle.protocol()])
         properties = sorted(metadata.configuration.items())
         self.settings = (self._partitions, properties, metadata.name, metadata.description, self._protocol)

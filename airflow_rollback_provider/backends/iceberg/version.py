@@ -26,7 +26,7 @@ from airflow_rollback_provider.backends.iceberg.files import IcebergStaged, boun
 from airflow_rollback_provider.backends.lake import tables
 from airflow_rollback_provider.backends.lake.errors import gone, reaching
 from airflow_rollback_provider.backends.lake.tables import Commit, Field, Files, Mark, Staged, Version
-from airflow_rollback_provider.core.lakes import KEY_PROPERTY, MARK_KEY, Needs, Vacuumed
+from airflow_rollback_provider.core.lakes import MARK_KEY, Needs, Vacuumed
 
 
 class IcebergVersion(Version):
@@ -204,9 +204,9 @@ class IcebergVersion(Version):
         self.schema = schema_to_pyarrow(schema, include_field_ids=False)
         self.fields = tuple(map(_field, schema.fields))
         names = {field.id: field.name for field in self.fields}
-        named = filter(None, map(str.strip, self._metadata.properties.get(KEY_PROPERTY, "").split(",")))
+        named = tables.named_key(self._metadata.properties)
         ids = schema.identifier_field_ids
-        self.key = tuple(named) or (tuple(names[one] for one in ids) if set(ids) <= names.keys() else ())
+        self.key = named or (tuple(names[one] for one in ids) if set(ids) <= names.keys() else ())
         self.partition = next((names.get(part.source_id) for part in self._metadata.spec().fields), None)
 
 

@@ -8,7 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from airflow_rollback_provider import sql
-from airflow_rollback_provider.backends.lake.bench import Bench, Mount
+from airflow_rollback_provider.backends.lake.bench import Bench
 from airflow_rollback_provider.backends.lake.holders import Holders
 from airflow_rollback_provider.backends.lake.markers import marker_of
 from airflow_rollback_provider.backends.lake.patch import Baseline
@@ -173,7 +173,7 @@ class LakeChange:
                 winner = site.markers.settle(marker, attempt) if marker else attempt
                 return
             site.progress("Writing the new files")
-            landing = baseline.patch().landing(change.holders, _no_saga_wrote(bench, mount, reads))
+            landing = baseline.patch().landing(change.holders, _no_saga_wrote(bench, reads))
             try:
                 sealed(replace(plan, lake=(point_at(mount.version, marker or ""),)))
             except RollbackError:
@@ -189,7 +189,7 @@ class LakeChange:
         return winner
 
 
-def _no_saga_wrote(bench: Bench, mount: Mount, reads: Sequence[Filter]) -> Callable[[Version, Version], bool]:
+def _no_saga_wrote(bench: Bench, reads: Sequence[Filter]) -> Callable[[Version, Version], bool]:
     """Sagas on one slice take turns, or two that replace it would both leave their rows."""
 
     def fits(known: Version, head: Version) -> bool:

@@ -12,7 +12,7 @@ import pyarrow as pa
 
 from airflow_rollback_provider.backends.lake.objects import Folder
 from airflow_rollback_provider.core.errors import Code, RollbackError
-from airflow_rollback_provider.core.lakes import Needs, Vacuumed
+from airflow_rollback_provider.core.lakes import KEY_PROPERTY, Needs, Vacuumed
 from airflow_rollback_provider.core.names import display, quote
 
 Files: TypeAlias = Mapping[str, Any]
@@ -232,6 +232,11 @@ class Lake(ABC):
 
     def close(self) -> None:  # noqa: B027
         pass
+
+
+def named_key(properties: Mapping[str, str]) -> tuple[str, ...]:
+    """The columns that a table's properties give as its key."""
+    return tuple(filter(None, map(str.strip, properties.get(KEY_PROPERTY, "").split(","))))
 
 
 def no_table(label: str, place: str) -> RollbackError:
