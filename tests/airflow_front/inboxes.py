@@ -7,7 +7,6 @@ import email.policy
 import html
 import json
 import re
-import socket
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -17,14 +16,10 @@ from typing import Any
 
 from aiosmtpd.controller import Controller
 
+from tests.support import free_port
+
 HOST = "127.0.0.1"
 WEBHOOK_TOKEN = "T000/B000/webhook-token-value"
-
-
-def free_port() -> int:
-    with socket.socket() as probe:
-        probe.bind((HOST, 0))
-        return probe.getsockname()[1]
 
 
 @dataclass(frozen=True)

@@ -13,8 +13,9 @@ import pytest
 from airflow_rollback_provider import RollbackClient, RollbackError
 from airflow_rollback_provider.core.changes import Target
 from airflow_rollback_provider.hooks import AirflowConnections
-from tests.airflow_front.inboxes import HOST, free_port
+from tests.airflow_front.inboxes import HOST
 from tests.airflow_front.warehouse import ORIGINAL, both_engines
+from tests.support import free_port
 from tests.support.versions import AIRFLOW
 
 BUMP = "UPDATE raw.orders SET amount = 11 WHERE id = 1"

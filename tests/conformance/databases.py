@@ -4,15 +4,19 @@ from __future__ import annotations
 
 import os
 import tempfile
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
 from pathlib import Path
 
 import pytest
 
 from airflow_rollback_provider.core.names import quote
+from airflow_rollback_provider.testing.conformance.base import CREATE_S0
 from airflow_rollback_provider.testing.duckdb_harness import DuckDBHarness
+from airflow_rollback_provider.testing.faults import WatchedLedger
+from airflow_rollback_provider.testing.harness import Harness
 from airflow_rollback_provider.testing.postgres_harness import PostgresHarness
+from airflow_rollback_provider.testing.trial import Trial
 from tests.support.postgres import PostgresServer
 
 MEMORY = "/dev/shm"
@@ -55,3 +59,20 @@ def duckdb_harness(scratch: Path) -> Iterator[DuckDBHarness]:
     with harness.connect() as idle:
         idle.execute("SET threads = 1")
         yield harness
+
+
+@pytest.fixture
+def watched_ledger(scratch: Path) -> Iterator[WatchedLedger]:
+    with closing(WatchedLedger(str(scratch / "ledger.db"))) as ledger:
+        yield ledger
+
+
+@pytest.fixture
+def trial_on(trial_class: type[Trial], watched_ledger: WatchedLedger) -> Callable[[Harness], Trial]:
+    """Gives a database the conformance suite's table `t`. A conftest supplies `trial_class`."""
+
+    def start(db: Harness) -> Trial:
+        db.execute(CREATE_S0)
+        return trial_class(db, watched_ledger)
+
+    return start

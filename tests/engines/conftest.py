@@ -2,30 +2,35 @@
 
 from __future__ import annotations
 
-from contextlib import closing
-
 import pytest
 
-from airflow_rollback_provider.testing.conformance.base import (
-    CREATE_S0,
-)
 from airflow_rollback_provider.testing.duckdb_harness import DuckDBHarness
-from airflow_rollback_provider.testing.faults import WatchedLedger
 from airflow_rollback_provider.testing.trial import Trial
-from tests.conformance.databases import duckdb_harness, harness_at, postgres_harness, reused_postgres, scratch
+from tests.conformance.databases import (
+    duckdb_harness,
+    harness_at,
+    postgres_harness,
+    reused_postgres,
+    scratch,
+    trial_on,
+    watched_ledger,
+)
 from tests.conformance.quick_run import pytest_collection_modifyitems
 
-__all__ = ["duckdb_harness", "postgres_harness", "pytest_collection_modifyitems", "reused_postgres", "scratch"]
+__all__ = [
+    "duckdb_harness",
+    "postgres_harness",
+    "pytest_collection_modifyitems",
+    "reused_postgres",
+    "scratch",
+    "trial_on",
+    "watched_ledger",
+]
 
 
 @pytest.fixture
-def trial_on(scratch):
-    def start(db):
-        db.execute(CREATE_S0)
-        return Trial(db, ledger)
-
-    with closing(WatchedLedger(str(scratch / "ledger.db"))) as ledger:
-        yield start
+def trial_class():
+    return Trial
 
 
 @pytest.fixture

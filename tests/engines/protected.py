@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-import time
 from contextlib import suppress
 
 import psycopg
 
 from airflow_rollback_provider.core.errors import Code, RollbackError
 from airflow_rollback_provider.core.saga import State
-from airflow_rollback_provider.testing.faults import PATIENCE
 
 
 def as_tool(url, *statements):
@@ -17,13 +15,6 @@ def as_tool(url, *statements):
     with psycopg.connect(url, autocommit=True) as connection:
         for statement in statements:
             connection.execute(statement)
-
-
-def until(condition):
-    deadline = time.monotonic() + PATIENCE
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.02)
 
 
 def sleeping(db):

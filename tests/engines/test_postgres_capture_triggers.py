@@ -17,8 +17,9 @@ from airflow_rollback_provider.core.outside import Ending
 from airflow_rollback_provider.core.saga import State
 from airflow_rollback_provider.testing.conformance.base import ADD_ROW3, ROW1, ROW2, ROW3, S0, ZERO
 from airflow_rollback_provider.testing.harness import STORE
-from tests.engines.protected import as_tool, captured, sleeping, until
+from tests.engines.protected import as_tool, captured, sleeping
 from tests.engines.test_postgres_privileges import DML, STORAGE, grant, guest, guest_login
+from tests.support.waits import until
 
 __all__ = ["grant", "guest", "guest_login"]
 

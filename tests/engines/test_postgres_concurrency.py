@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 import threading
-import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing, contextmanager
+from contextlib import closing
 
 import pytest
 
@@ -25,22 +24,9 @@ from airflow_rollback_provider.testing.conformance.base import (
 )
 from airflow_rollback_provider.testing.faults import PATIENCE
 from airflow_rollback_provider.testing.trial import BY_CALL, BY_HAND
+from tests.support.waits import blocked_by
 
 GATE = "SELECT pg_advisory_xact_lock_shared(7)"
-WAITING = "SELECT 1 FROM pg_stat_activity WHERE datname = current_database() AND wait_event_type = 'Lock'"
-
-
-@contextmanager
-def blocked_by(db, sql, work):
-    """Run `work` until it waits for the open transaction that ran `sql`. That commits after the block."""
-    with ThreadPoolExecutor(1) as pool, closing(db.connect()) as other:
-        other.execute(f"BEGIN; {sql}")
-        future = pool.submit(work)
-        deadline = time.monotonic() + PATIENCE
-        while not db.query(WAITING):
-            assert not future.done() and time.monotonic() < deadline, future.result(0)
-        yield future
-        other.execute("COMMIT")
 
 
 def midway(trial, sql, *writes):

@@ -16,9 +16,10 @@ from airflow_rollback_provider.core.saga import State
 from airflow_rollback_provider.testing.conformance.base import ADD_ROW3, D1, ON_D1, ON_D2, ROW2, S0, ZERO
 from airflow_rollback_provider.testing.harness import STORE
 from tests.engines import test_duckdb_types, test_postgres_types
-from tests.engines.protected import Protecting, as_tool, sleeping, until
+from tests.engines.protected import Protecting, as_tool, sleeping
 from tests.engines.test_postgres_privileges import STORAGE, grant, guest, guest_login
 from tests.engines.typed_tables import _fill
+from tests.support.waits import until
 
 __all__ = ["grant", "guest", "guest_login"]
 

@@ -13,10 +13,11 @@ import pytest
 from airflow_rollback_provider.core.errors import Code, RollbackError
 from airflow_rollback_provider.ledger import Ledger, presence
 from airflow_rollback_provider.service.presence import Presence
-from airflow_rollback_provider.testing.faults import PATIENCE, at_once
+from airflow_rollback_provider.testing.faults import at_once
 from tests.crashes.server import own_server
 from tests.support import free_port
 from tests.support.ledgers import raw_sql
+from tests.support.waits import until
 
 HOLDER = """
 import sys
@@ -27,13 +28,6 @@ sys.stdin.read()
 """
 HOLDERS = "SELECT pid FROM pg_locks WHERE locktype = 'advisory' AND database = (SELECT oid FROM pg_database WHERE {})"
 HERE = HOLDERS.format("datname = current_database()")
-
-
-def eventually(condition):
-    deadline = time.monotonic() + PATIENCE
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.02)
 
 
 def is_free(ledger, name):
@@ -98,7 +92,7 @@ def test_a_kill_frees_a_process_s_locks(ledger, url, tmp_path):
         assert holder.stdout.readline() == b"True\n"
         assert not is_free(ledger, "step") and not is_free(ledger, "saga")
         holder.kill()
-        eventually(lambda: is_free(ledger, "step") and is_free(ledger, "saga"))
+        until(lambda: is_free(ledger, "step") and is_free(ledger, "saga"))
     assert not list(tmp_path.glob("*.lock"))
 
 
@@ -148,7 +142,7 @@ def test_a_lock_is_taken_again_when_its_connection_is_dropped(postgres_url, monk
         assert lock.take()
         [(first,)] = raw_sql(postgres_url, HERE)
         raw_sql(postgres_url, f"SELECT pg_terminate_backend({first})")
-        eventually(lambda: raw_sql(postgres_url, HERE) not in ([], [(first,)]))
+        until(lambda: raw_sql(postgres_url, HERE) not in ([], [(first,)]))
         assert not is_free(ledger, "a")
     assert raw_sql(postgres_url, HERE) == []
 

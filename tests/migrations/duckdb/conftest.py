@@ -2,20 +2,16 @@
 
 from __future__ import annotations
 
-from contextlib import closing
-
 import pytest
 
 from airflow_rollback_provider.testing.conformance.base import CREATE_S0
-from airflow_rollback_provider.testing.faults import WatchedLedger
-from tests.conformance.databases import duckdb_harness, scratch
+from tests.conformance.databases import duckdb_harness, scratch, watched_ledger
 from tests.migrations.duckdb.exports import ExportTrial
 
-__all__ = ["duckdb_harness", "scratch"]
+__all__ = ["duckdb_harness", "scratch", "watched_ledger"]
 
 
 @pytest.fixture
-def duck(duckdb_harness, scratch):
+def duck(duckdb_harness, watched_ledger):
     duckdb_harness.execute(CREATE_S0)
-    with closing(WatchedLedger(str(scratch / "ledger.db"))) as ledger:
-        yield ExportTrial(duckdb_harness, ledger)
+    return ExportTrial(duckdb_harness, watched_ledger)

@@ -2,28 +2,20 @@
 
 from __future__ import annotations
 
-from contextlib import closing
 from urllib.parse import urlsplit
 
 import psycopg
 import pytest
 
-from airflow_rollback_provider.testing.conformance.base import CREATE_S0
-from airflow_rollback_provider.testing.faults import WatchedLedger
-from tests.conformance.databases import harness_at, postgres_harness, reused_postgres, scratch
+from tests.conformance.databases import harness_at, postgres_harness, reused_postgres, scratch, trial_on, watched_ledger
 from tests.migrations.postgres.migration_trial import MigrationTrial
 
-__all__ = ["postgres_harness", "reused_postgres", "scratch"]
+__all__ = ["postgres_harness", "reused_postgres", "scratch", "trial_on", "watched_ledger"]
 
 
 @pytest.fixture
-def trial_on(scratch):
-    def start(db):
-        db.execute(CREATE_S0)
-        return MigrationTrial(db, ledger)
-
-    with closing(WatchedLedger(str(scratch / "ledger.db"))) as ledger:
-        yield start
+def trial_class():
+    return MigrationTrial
 
 
 @pytest.fixture

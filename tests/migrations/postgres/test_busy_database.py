@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import time
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing, contextmanager
+from contextlib import closing
 from functools import partial
 
 import pytest
@@ -14,28 +12,17 @@ from airflow_rollback_provider.core.events import Action
 from airflow_rollback_provider.core.migrations import Migration
 from airflow_rollback_provider.core.saga import State
 from airflow_rollback_provider.testing.conformance.base import ADD_ROW3, ROW3, S0
-from airflow_rollback_provider.testing.faults import PATIENCE, Killed, at_once, die
+from airflow_rollback_provider.testing.faults import Killed, at_once, die
 from airflow_rollback_provider.testing.trial import BY_CALL, code_of
 from tests.migrations.postgres.cases import BAG, each
+from tests.support import waits
 
 SESSIONS = "SELECT pid FROM pg_stat_activity WHERE datname = current_database()"
 WAITING = f"{SESSIONS} AND (wait_event_type = 'Lock' OR wait_event = 'PgSleep')"
 GATE = "DO $$ BEGIN WHILE NOT pg_try_advisory_xact_lock_shared(7) LOOP PERFORM pg_sleep(0.02); END LOOP; END $$"
 BUILD = "CREATE INDEX CONCURRENTLY i ON t (amt)"
 INDEXES = "SELECT indisvalid FROM pg_index WHERE indrelid = 't'::regclass AND NOT indisprimary"
-
-
-@contextmanager
-def blocked_by(db, sql, work, until=WAITING):
-    """Run `work` until it waits for the open transaction that ran `sql`. That commits after the block."""
-    with ThreadPoolExecutor(1) as pool, closing(db.connect()) as other:
-        other.execute(f"BEGIN; {sql}")
-        future = pool.submit(work)
-        deadline = time.monotonic() + PATIENCE
-        while not db.query(until):
-            assert not future.done() and time.monotonic() < deadline, future.result(0)
-        yield future
-        other.execute("COMMIT")
+blocked_by = partial(waits.blocked_by, until=WAITING)
 
 
 def test_a_migration_behind_a_long_transaction_lets_others_through_and_succeeds_later(pg):

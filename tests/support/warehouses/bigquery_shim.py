@@ -37,7 +37,6 @@ BACKEND_ERROR = VendorError("backendError", "Error encountered during execution.
 ACCESS_DENIED = VendorError(
     "accessDenied", "Access Denied: Table test-project:main_data.t: Permission bigquery.tables.updateData denied", 403
 )
-CANCELLED = VendorError("stopped", "Job execution was cancelled: User requested cancellation", 400)
 
 _SUBMIT = re.compile(r"/bigquery/v2/projects/[^/]+/(jobs|queries)")
 _ABOUT_JOB = re.compile(r"/bigquery/v2/projects/[^/]+/(jobs|queries)/([^/]+)(/cancel)?")
