@@ -8,14 +8,13 @@ from dataclasses import replace
 from typing import Any, TypeVar
 
 from airflow.sdk import AssetAlias, TaskGroup
-from airflow.sdk import task as task_decorator
 
 from airflow_rollback_provider.core.changes import Batch, Limits, Slice
 from airflow_rollback_provider.core.checks import Check
 from airflow_rollback_provider.core.policy import same_name
 from airflow_rollback_provider.core.saga import SagaSpec, check_retention
 from airflow_rollback_provider.notifications.escalate import EscalateWithUndo, notifiers_in, on_dag
-from airflow_rollback_provider.operators.adoption import Role, adopt, role_of
+from airflow_rollback_provider.operators.adoption import Alike, Role, role_of
 from airflow_rollback_provider.operators.asking import FIELDS
 from airflow_rollback_provider.operators.casting import cast, protection, stock_role
 from airflow_rollback_provider.operators.membership import (
@@ -26,7 +25,6 @@ from airflow_rollback_provider.operators.membership import (
     is_read_only,
     is_step,
 )
-from airflow_rollback_provider.operators.outside import IrreversibleRole, PythonRole
 from airflow_rollback_provider.operators.reading import CheckRole
 from airflow_rollback_provider.operators.rendering import as_tuple
 from airflow_rollback_provider.operators.terms import StepRole, batch_of, consequences_of
@@ -165,6 +163,10 @@ class SagaTaskGroup(TaskGroup):
         :param capture: runs first. What it returns is recorded, and is `captured` to the other two.
         :param confirm: says whether the step is undone. Without it, the saga ends `compensated`.
         """
+        from airflow.sdk import task as task_decorator
+
+        from airflow_rollback_provider.operators.outside import PythonRole
+
         functions = {"undo": undo, **({} if confirm is None else {"confirm": confirm})}
         for name, function in {**functions, **({} if capture is None else {"capture": capture})}.items():
             _require_plain_function(name, function)
@@ -179,6 +181,8 @@ class SagaTaskGroup(TaskGroup):
 
     def irreversible(self, task: T, reason: str) -> T:
         """Let in a task that has no undo. It runs only once all before it has passed its checks."""
+        from airflow_rollback_provider.operators.outside import IrreversibleRole
+
         if not isinstance(reason, str) or not reason.strip():
             raise bad_dag("An irreversible task has no reason.", "Say what it does that cannot be taken back.")
         return cast(self, "irreversible", task, lambda _: IrreversibleRole(reason=reason))
@@ -226,8 +230,9 @@ class SagaTaskGroup(TaskGroup):
     def wire(self) -> None:
         """Put the generated tasks around the user's. It can be called again after more tasks or edges are added."""
         if self.is_saga:
+            adopt_alike = Alike()
             for task in self.members:
-                self._admit(task)
+                self._admit(task, adopt_alike)
             self.wiring.wire()
 
     def _require_usable(self) -> None:
@@ -253,12 +258,12 @@ class SagaTaskGroup(TaskGroup):
             if getattr(inner.spec, name) == careful:
                 self.spec = replace(self.spec, **{name: careful})  # type: ignore[arg-type]
 
-    def _admit(self, task: Any) -> None:
+    def _admit(self, task: Any, adopt_alike: Alike) -> None:
         if role_of(task) is None and not is_step(task):
             if stock := stock_role(task):
-                adopt(task, stock)
+                adopt_alike(task, stock)
             elif is_check(task):
-                adopt(task, CheckRole())
+                adopt_alike(task, CheckRole())
             elif not is_read_only(task):
                 raise bad_dag(
                     f"The saga {self.group_id} could not undo its task {task.task_id} ({task.operator_name}).",

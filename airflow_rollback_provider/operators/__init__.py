@@ -1,14 +1,20 @@
-"""The steps of a saga, and the tasks that its group adds around them."""
+"""The steps of a saga, and the tasks that its group adds around them. A DAG file loads only those that it names."""
 
-from airflow_rollback_provider.operators.alembic_upgrade import AlembicUpgradeOperator
-from airflow_rollback_provider.operators.backfill import BackfillOperator
-from airflow_rollback_provider.operators.dag_run import SagaDagRunOperator
-from airflow_rollback_provider.operators.dbt import DbtBuildOperator
-from airflow_rollback_provider.operators.git import GitChangeOperator
-from airflow_rollback_provider.operators.migration import MigrationOperator
-from airflow_rollback_provider.operators.resize import WarehouseResizeOperator
-from airflow_rollback_provider.operators.sql_change import SqlChangeOperator
-from airflow_rollback_provider.operators.vacuum import VacuumOperator
+from __future__ import annotations
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from airflow_rollback_provider.operators.alembic_upgrade import AlembicUpgradeOperator
+    from airflow_rollback_provider.operators.backfill import BackfillOperator
+    from airflow_rollback_provider.operators.dag_run import SagaDagRunOperator
+    from airflow_rollback_provider.operators.dbt import DbtBuildOperator
+    from airflow_rollback_provider.operators.git import GitChangeOperator
+    from airflow_rollback_provider.operators.migration import MigrationOperator
+    from airflow_rollback_provider.operators.resize import WarehouseResizeOperator
+    from airflow_rollback_provider.operators.sql_change import SqlChangeOperator
+    from airflow_rollback_provider.operators.vacuum import VacuumOperator
 
 __all__ = [
     "AlembicUpgradeOperator",
@@ -21,3 +27,21 @@ __all__ = [
     "VacuumOperator",
     "WarehouseResizeOperator",
 ]
+
+_HOMES = {
+    "AlembicUpgradeOperator": "alembic_upgrade",
+    "BackfillOperator": "backfill",
+    "SagaDagRunOperator": "dag_run",
+    "DbtBuildOperator": "dbt",
+    "GitChangeOperator": "git",
+    "MigrationOperator": "migration",
+    "WarehouseResizeOperator": "resize",
+    "SqlChangeOperator": "sql_change",
+    "VacuumOperator": "vacuum",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)

@@ -1,6 +1,6 @@
 """Puts a saga around a task that was not written for one.
 
-The task gets a subclass of its own, under the same name. Airflow's hooks would not do: none runs when a task fails,
+The task gets a subclass, under the same name. Airflow's hooks would not do: none runs when a task fails,
 and none can keep a finished step from running again.
 """
 
@@ -68,13 +68,40 @@ def was_told_to_stop(task: Any) -> bool:
     return "_saga_killed" in vars(task)
 
 
-def adopt(task: Any, role: Role, **attributes: Any) -> None:
+def adopt(task: Any, role: Role) -> None:
     """`task` may also be a mapped task, or a `@task` function that has not been called."""
-    wrappers = {} if role_of(task) else _wrappers(task.operator_class)
+    _enter(task, _class_for(task, role))
+
+
+class Alike:
+    """Adopts tasks into roles that were given no arguments. Those of one operator share a subclass."""
+
+    def __init__(self) -> None:
+        self._classes: dict[tuple[type, type[Role]], type] = {}
+
+    def __call__(self, task: Any, role: Role) -> None:
+        key = (task.operator_class, type(role))
+        if key not in self._classes:
+            self._classes[key] = _class_for(task, role)
+        _enter(task, self._classes[key])
+
+
+def specialize(task: Any, **attributes: Any) -> None:
+    _become(task, _subclass(task.operator_class, attributes))
+
+
+def _class_for(task: Any, role: Role) -> type:
+    base = task.operator_class
+    attributes = {"saga_role": role, "is_saga_step": role.is_step, **({} if role_of(task) else _wrappers(base))}
     if role.is_step:
         # Either would let Airflow pass the task without a worker.
         attributes |= {"start_from_trigger": False, "inherits_from_empty_operator": False}
-        attributes["operator_extra_links"] = with_saga_link(task.operator_class.operator_extra_links)
+        attributes["operator_extra_links"] = with_saga_link(base.operator_extra_links)
+    return _subclass(base, attributes)
+
+
+def _enter(task: Any, subclass: Any) -> None:
+    if subclass.is_saga_step:
         if getattr(task, "is_mapped", False):
             task.operator_extra_links = with_saga_link(task.operator_extra_links)
         for holder in (getattr(task, "__dict__", {}), getattr(task, "partial_kwargs", {})):
@@ -82,14 +109,16 @@ def adopt(task: Any, role: Role, **attributes: Any) -> None:
                 holder["start_from_trigger"] = False
         if getattr(task, "is_mapped", False):
             task.start_from_trigger = task._is_empty = False
-    specialize(task, saga_role=role, is_saga_step=role.is_step, **wrappers, **attributes)
+    _become(task, subclass)
 
 
-def specialize(task: Any, **attributes: Any) -> None:
-    base = task.operator_class
+def _subclass(base: type, attributes: dict[str, Any]) -> type:
     names = {"__module__": base.__module__, "__qualname__": base.__qualname__, "__doc__": base.__doc__}
-    subclass = type(base)(base.__name__, (base,), names | attributes)
-    if isinstance(task, base):
+    return type(base)(base.__name__, (base,), names | attributes)
+
+
+def _become(task: Any, subclass: type) -> None:
+    if isinstance(task, task.operator_class):
         object.__setattr__(task, "__class__", subclass)
     else:
         task.operator_class = subclass

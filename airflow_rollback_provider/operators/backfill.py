@@ -16,7 +16,6 @@ from airflow_rollback_provider.core.changes import (
     one_of,
 )
 from airflow_rollback_provider.core.errors import Code, RollbackError
-from airflow_rollback_provider.hooks import dialect_of
 from airflow_rollback_provider.operators.step import StepOperator
 
 
@@ -98,6 +97,8 @@ class BackfillOperator(StepOperator):
         if not text:
             return None
         if self.parameters and not isinstance(self.parameters, Mapping):
+            from airflow_rollback_provider.hooks import dialect_of
+
             dialect = dialect_of(self.conn_id)
             try:
                 bind(text, self.parameters, dialect)

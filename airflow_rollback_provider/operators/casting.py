@@ -5,12 +5,12 @@ from __future__ import annotations
 import typing
 from collections.abc import Callable
 from dataclasses import replace
+from pkgutil import resolve_name
 from typing import Any, TypeVar
 
 from airflow.sdk import TaskGroup
 
 from airflow_rollback_provider.operators.adoption import Role, adopt, role_of
-from airflow_rollback_provider.operators.bigquery_jobs import StockJob
 from airflow_rollback_provider.operators.membership import (
     bad_dag,
     conn_id_of,
@@ -19,26 +19,24 @@ from airflow_rollback_provider.operators.membership import (
     is_step,
     stock_kind,
 )
-from airflow_rollback_provider.operators.outside import ProtectedRole
-from airflow_rollback_provider.operators.stock_snowflake import StockCopy, StockSqlApi
-from airflow_rollback_provider.operators.stock_sql import StockSql
 from airflow_rollback_provider.operators.terms import StepRole, StockRole, slices_of
 
 T = TypeVar("T")
 
-_STOCK: dict[str | None, type[StockRole]] = {
-    "SQLExecuteQueryOperator": StockSql,
-    "SnowflakeSqlApiOperator": StockSqlApi,
-    "CopyFromExternalStageToSnowflakeOperator": StockCopy,
-    "BigQueryInsertJobOperator": StockJob,
-    "GCSToBigQueryOperator": StockJob,
+# By name, so that a DAG file loads only the roles of its own tasks.
+_STOCK: dict[str | None, str] = {
+    "SQLExecuteQueryOperator": "stock_sql:StockSql",
+    "SnowflakeSqlApiOperator": "stock_snowflake:StockSqlApi",
+    "CopyFromExternalStageToSnowflakeOperator": "stock_snowflake:StockCopy",
+    "BigQueryInsertJobOperator": "bigquery_jobs:StockJob",
+    "GCSToBigQueryOperator": "bigquery_jobs:StockJob",
 }
 
 
 def stock_role(task: Any) -> StockRole | None:
     """The role that a stock operator has unless it is given one."""
-    kind = _STOCK.get(stock_kind(task))
-    return kind() if kind else None
+    name = _STOCK.get(stock_kind(task))
+    return resolve_name(f"{__package__}.{name}")() if name else None
 
 
 def cast(group: Any, verb: str, given: T, role_for: Callable[[Any], Role]) -> T:
@@ -73,6 +71,8 @@ def cast(group: Any, verb: str, given: T, role_for: Callable[[Any], Role]) -> T:
 
 
 def protection(task: Any, terms: StepRole, sole_writer: bool, triggers: bool, rebuilds: bool) -> Role:
+    from airflow_rollback_provider.operators.outside import ProtectedRole
+
     name = _name(task)
     arguments = getattr(task, "partial_kwargs", getattr(task, "__dict__", {}))
     own_conn_id = conn_id_of(task)

@@ -10,14 +10,11 @@ from typing import TYPE_CHECKING, Any
 from airflow.sdk import BaseOperator
 
 from airflow_rollback_provider.core.codec import dump
-from airflow_rollback_provider.core.dag_runs import parent_of
 from airflow_rollback_provider.core.errors import Code, RollbackError
 from airflow_rollback_provider.core.saga import Saga, SagaSpec, State
 from airflow_rollback_provider.core.step_names import task_id_of
-from airflow_rollback_provider.hooks import dialect_of
 from airflow_rollback_provider.operators.adoption import role_of
 from airflow_rollback_provider.operators.assets import announce, ask_as_task, declared
-from airflow_rollback_provider.operators.dag_run_layout import layout_of
 from airflow_rollback_provider.operators.entrances import is_entered
 from airflow_rollback_provider.operators.failures import (
     AirflowFailException,
@@ -25,8 +22,8 @@ from airflow_rollback_provider.operators.failures import (
     AirflowSkipException,
     as_task,
 )
+from airflow_rollback_provider.operators.idle_undos import skip_idle_undos
 from airflow_rollback_provider.operators.membership import conn_id_of, is_gate, is_step, saga_of
-from airflow_rollback_provider.operators.remedies import remediation_of, require_turn
 from airflow_rollback_provider.operators.rendering import Renderer
 from airflow_rollback_provider.operators.saga_run import (
     CLEAR_ALL,
@@ -65,6 +62,8 @@ class BeginOperator(SagaTask):
         saga_of(self).wire()
 
     def perform(self, run: SagaRun, context: Context) -> str:
+        from airflow_rollback_provider.operators.remedies import require_turn
+
         if run.group.wiring.begin_decides and not self._is_entered(run):
             raise AirflowSkipException("What precedes the saga's first tasks was skipped.")
         if committed := self._committed(run):
@@ -129,6 +128,10 @@ class BeginOperator(SagaTask):
             )
 
     def _spec(self, run: SagaRun, routes: list[Route]) -> SagaSpec:
+        from airflow_rollback_provider.core.dag_runs import parent_of
+        from airflow_rollback_provider.operators.dag_run_layout import layout_of
+        from airflow_rollback_provider.operators.remedies import remediation_of
+
         group, spec = run.group, run.group.spec
         origin = (
             run.origin(routes) | {"steps": [task.task_id for task in group.members if is_step(task)]} | declared(group)
@@ -150,6 +153,8 @@ class BeginOperator(SagaTask):
             self.log.warning("If this saga fails, %s may not be told. %s", owner, problem)
 
     def _validate_checks(self, run: SagaRun, context: Context) -> None:
+        from airflow_rollback_provider.hooks import dialect_of
+
         renderer = Renderer(self, context)
         used = list(filter(None, (_conn_id_of(task) for task in run.group.members if is_step(task))))
         for check in (check for group in (run.group, *run.group.joined) for check in group.checks):
@@ -180,7 +185,7 @@ class CommitOperator(SagaTask):
             checks, partial = run.group_checks(renderer)
             # With no step to judge, each goes by its own table, whatever the playbook wrote.
             validation = (renderer.checks(group.remediation.checks if group.remediation else ()), set[str]())
-            run.client.commit(saga.id, checks, [*partial, validation])
+            saga = run.client.commit(saga.id, checks, [*partial, validation])
         except RollbackError as error:
             if not error.transient:
                 run.client.stop(saga.id, error.problem)
@@ -190,6 +195,7 @@ class CommitOperator(SagaTask):
         idle = [outlet for outlets in group.outlets.values() for outlet in outlets if outlet not in fired]
         self.outlets = [outlet for outlet in self.outlets if outlet not in idle]
         self.log.info("Saga %s has committed. To undo it: airflow-rollback undo %s", saga.id, saga.id)
+        skip_idle_undos(run, saga)
         if self._gate_stayed_shut(run):
             raise AirflowSkipException("The saga's last tasks were all skipped, and so is what follows it.")
         return saga.id
@@ -206,10 +212,7 @@ class UndoOperator(SagaTask):
     """Undoes one step, after every step that the ledger recorded later. Skipped when there is nothing to undo."""
 
     ui_color = "#ffe9d6"
-
-    def __init__(self, *, step_id: str, **kwargs: Any) -> None:
-        super().__init__(**kwargs)
-        self.step_id = step_id
+    step_id: str
 
     def get_openlineage_facets_on_complete(self, task_instance: Any) -> Any:
         from airflow_rollback_provider.operators.openlineage import lineage_of
@@ -224,6 +227,7 @@ class UndoOperator(SagaTask):
         if doubts := [step.name for step in saga.in_doubt if task_id_of(step.name) == self.step_id]:
             raise AirflowFailException(f"It is not known what {doubts[0]} has done, so nothing is undone.")
         if not names or saga.accepted:
+            skip_idle_undos(run, saga, after=self.task_id)
             raise AirflowSkipException("There is nothing to undo.")
         ask_as_task(run.client, context)
         if saga.state is State.UNDO_INCOMPLETE and not saga.holds:  # someone has cleared this task

@@ -11,12 +11,10 @@ from typing import TYPE_CHECKING, Any
 from airflow_rollback_provider.core.changes import Limits
 from airflow_rollback_provider.core.checks import Check
 from airflow_rollback_provider.core.codec import dump
-from airflow_rollback_provider.core.dag_runs import parent_of
 from airflow_rollback_provider.core.errors import Code, Problem, RollbackError
 from airflow_rollback_provider.core.events import Action
 from airflow_rollback_provider.core.saga import Saga, State, StepState
 from airflow_rollback_provider.core.step_names import step_name, task_id_of, whole_step
-from airflow_rollback_provider.hooks.dag_files import find_functions, functions_in
 from airflow_rollback_provider.operators.adoption import role_of
 from airflow_rollback_provider.operators.membership import enclosing_saga, is_a, is_check, is_step
 from airflow_rollback_provider.operators.rendering import Renderer
@@ -49,6 +47,7 @@ class GroupRun:
     @cached_property
     def client(self) -> RollbackClient:
         from airflow_rollback_provider.client import RollbackClient
+        from airflow_rollback_provider.hooks.dag_files import find_functions, functions_in
 
         user = getattr(self.context.get("dag_run"), "triggering_user_name", None)
         client = RollbackClient(actor=user or "airflow", tool="airflow", progress=log.info)
@@ -90,6 +89,8 @@ class GroupRun:
         return states
 
     def origin(self, routes: list[Route]) -> dict[str, Any]:
+        from airflow_rollback_provider.core.dag_runs import parent_of
+
         dag_run = self.context.get("dag_run")
         user = getattr(dag_run, "triggering_user_name", None)
         if parent := parent_of({"run_id": self.run_id}):

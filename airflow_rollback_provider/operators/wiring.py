@@ -20,10 +20,11 @@ from airflow_rollback_provider.operators.lifecycle import (
     SettleOperator,
     UndoOperator,
 )
-from airflow_rollback_provider.operators.membership import bad_dag, is_step, skips_others
+from airflow_rollback_provider.operators.membership import bad_dag, enclosing_saga, is_step, skips_others
 
 Generated = TypeVar("Generated", bound=BaseOperator)
 
+_KNOWN_ARGS = inspect.signature(BaseOperator.__init__).parameters
 # What `default_args` says of where a task runs (queue, executor, run_as_user) still applies.
 OWN_ARGS: dict[str, Any] = {
     name: value
@@ -39,13 +40,13 @@ OWN_ARGS: dict[str, Any] = {
         **dict.fromkeys(("pre_execute", "post_execute", "inlets", "outlets")),
         **dict.fromkeys(f"on_{event}_callback" for event in ("execute", "failure", "success", "retry", "skipped")),
     }.items()
-    if name in inspect.signature(BaseOperator.__init__).parameters
+    if name in _KNOWN_ARGS
 }
 _FIXED_ARGS = {"task_id", "trigger_rule", "task_group", "dag"}
 
 
 class Wiring:
-    """`border` holds the edges that it drew between the group and other tasks.
+    """`border` holds the edges that it drew between the group and other tasks. `undos` are in their order.
 
     `begin_decides`: no trigger rule says when the saga begins, so `begin` runs to find out.
     """
@@ -57,6 +58,7 @@ class Wiring:
         self._undo_args = dict(undo_args)
         self._undos: dict[str, UndoOperator] = {}
         self._wired = False
+        self.undos: list[UndoOperator] = []
         self.generated: set[str] = set()
         self.border: set[tuple[str, str]] = set()
         self.begin_decides = False
@@ -95,7 +97,8 @@ class Wiring:
             if not skips_others(task) or inside.isdisjoint(task.downstream_task_ids):
                 link(task, self.commit)
         steps = [task for task in self.in_order() if is_step(task)]
-        teardowns = [*map(self._undo_of, reversed(steps)), self.settle]
+        self.undos = [self._undo_of(step) for step in reversed(steps)]
+        teardowns = [*self.undos, self.settle]
         for task in [*(task for task in members if not skips_others(task)), self.commit]:
             link(task, teardowns[0])
         for earlier, later in pairwise(teardowns):
@@ -111,7 +114,12 @@ class Wiring:
 
     def guard_border(self) -> None:
         """Make whatever precedes a task of the group precede `begin`, and whatever follows one follow `commit`."""
-        for task in self.members if self._wired else ():
+        if not self._wired:
+            return
+        inside = {task.task_id for task in self._group}
+        for task in self.members:
+            if task.upstream_task_ids <= inside and task.downstream_task_ids <= inside:
+                continue
             self.cross_border(task.upstream_list, upstream=True)
             self.cross_border(task.downstream_list, upstream=False)
             for later in self._outside(task.downstream_list):
@@ -145,14 +153,19 @@ class Wiring:
                     self.border.add((earlier.task_id, task.task_id))
 
     def _outside(self, tasks: Iterable[Any]) -> list[Any]:
-        inside = {task.task_id for task in self._group}
-        return [task for task in tasks if task.task_id not in inside]
+        return [task for task in tasks if not self._holds(task)]
+
+    def _holds(self, task: Any) -> bool:
+        saga = enclosing_saga(task)
+        return saga is not None and saga.group_id == self._group.group_id
 
     def _unwire(self, members: list[Any]) -> None:
-        ours = [self.approve, self.commit, self.settle, *self._undos.values()]
-        for task in [*members, *ours]:
-            for later in [*ours, *(members if task is self.approve else ())]:
+        ours = {task.task_id: task for task in (self.approve, self.commit, self.settle, *self._undos.values())}
+        for task in [*members, *ours.values()]:
+            for later in [ours[task_id] for task_id in task.downstream_task_ids if task_id in ours]:
                 _unlink(task, later)
+        for task in members:
+            _unlink(self.approve, task)
 
     def in_order(self) -> list[Any]:
         tasks = {task.task_id: task for task in self.members}
@@ -165,17 +178,19 @@ class Wiring:
     def _undo_of(self, step: Any) -> UndoOperator:
         if step.task_id not in self._undos:
             name = "undo_" + step.task_id.removeprefix(f"{self._group.group_id}.")
-            undo = self._undos[step.task_id] = self._generate(UndoOperator, name, step_id=step.task_id)
-            undo.as_teardown(setups=self.begin)
+            undo = self._undos[step.task_id] = self._generate(UndoOperator, name)
+            undo.step_id = step.task_id
+            undo.as_teardown()
+            link(self.begin, undo)
         return self._undos[step.task_id]
 
-    def _generate(self, kind: type[Generated], name: str, rule: str = "all_success", **own: Any) -> Generated:
+    def _generate(self, kind: type[Generated], name: str, rule: str = "all_success") -> Generated:
         task = kind(
             task_id=name if self._group.prefix_group_id else f"{self._group.group_id}.{name}",
             dag=self._group.dag,
             task_group=self._group,
             trigger_rule=rule,
-            **(OWN_ARGS | self._undo_args | own),
+            **(OWN_ARGS | self._undo_args),
         )
         self.generated.add(task.task_id)
         return task
