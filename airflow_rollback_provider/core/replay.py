@@ -15,6 +15,8 @@ from airflow_rollback_provider.core.plans import UndoOutcome, UndoPlan
 from airflow_rollback_provider.core.saga import Saga, SagaSpec, State, StepState, Stop, TargetRef
 
 _UNDOING = {Action.UNDO_INTENDED, Action.UNDO_PREPARED, Action.UNDO_APPLIED, Action.UNDO_FAILED, Action.UNDO_SKIPPED}
+RESTATING = (Action.UNDO_PREPARED, Action.UNDO_APPLIED, Action.UNDO_FAILED, Action.STEP_ABORTED)
+"""The entries that can change a settled saga's state without naming the new one. Searches by state rely on it."""
 
 
 def replay(events: Iterable[Event]) -> Saga:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Collection, Iterator
 from datetime import UTC, datetime
+from typing import Any
 
 import sqlalchemy as sa
 
@@ -75,26 +76,37 @@ def entries_under(ledger: Ledger, action: Action, prefix: str, after: int = 0) -
 
 
 def mentioning(
-    ledger: Ledger, target_id: str, after: int, before: float, words: Collection[str], limit: int
-) -> list[str]:
-    """The sagas that applied a step on a target between two entries, and have one of `words` in a step's request.
+    ledger: Ledger, target_id: str, after: int, before: float, words: Collection[str], action: Action
+) -> Iterator[str]:
+    """The sagas that applied a step on a target between two entries, and have one of `words` in an entry of `action`.
 
     Oldest first. An index gives those steps, and another each one's saga.
     """
-    intent = ENTRIES.alias("intent").c
-    text = sa.func.lower(intent.arguments)
+    own = ENTRIES.alias("own").c
+    text = sa.func.lower(own.arguments)
     mentions = sa.exists().where(
-        intent.saga_id == _entry.saga_id,
-        intent.action.concat("") == Action.STEP_INTENDED.value,  # keeps the planner off the index of actions
+        own.saga_id == _entry.saga_id,
+        own.action.concat("") == action.value,  # keeps the planner off the index of actions
         sa.or_(*(text.like(f"%{word}%") for word in sorted(words) or [""])),
     )
-    later = (
-        sa.select(_entry.saga_id, sa.func.min(_entry.seq).label("first"))
-        .where(has_resource(escape(target_id)), _entry.action == Action.STEP_APPLIED.value, _entry.seq > after)
-        .where(mentions, *([_entry.seq < int(before)] if math.isfinite(before) else []))
-        .group_by(_entry.saga_id)
+    steps = _steps(target_id, after).where(mentions, *([_entry.seq < int(before)] if math.isfinite(before) else []))
+    seen = set()
+    for row in ledger._paged(steps, size=32):
+        if row["saga_id"] not in seen:
+            seen.add(row["saga_id"])
+            yield unescape(row["saga_id"])
+
+
+def nth_step(ledger: Ledger, target_id: str, after: int, number: int) -> int | None:
+    """The entry with which that many steps had been applied on a target since another entry."""
+    rows = ledger._store.read(_steps(target_id, after).order_by(_entry.seq).offset(number - 1).limit(1))
+    return int(rows[0]["seq"]) if rows else None
+
+
+def _steps(target_id: str, after: int) -> sa.Select[Any]:
+    return sa.select(_entry.seq, _entry.saga_id).where(
+        has_resource(escape(target_id)), _entry.action == Action.STEP_APPLIED.value, _entry.seq > after
     )
-    return [unescape(row["saga_id"]) for row in ledger._store.read(later.order_by("first").limit(limit))]
 
 
 def unannounced(ledger: Ledger, since: datetime) -> list[str]:

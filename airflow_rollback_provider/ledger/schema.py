@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import json
+
 import sqlalchemy as sa
 
 FORMAT = 1
@@ -28,6 +30,31 @@ ENTRIES = sa.table(
     sa.column("previous_hash", sa.Text),
     sa.column("hash", sa.Text),
 )
+
+IS_BEGINNING = "action = 'saga.begun'"
+"""The condition of the indexes on a saga's spec. A query must repeat it, and not bind it."""
+
+
+def field_sql(name: str, dialect: str) -> str:
+    """The start of the first text of that name in an entry's arguments, as it is stored.
+
+    It is cut out of the text, since an index on a JSON function would refuse an entry that has a NUL or a NaN.
+    """
+    label = f'"{name}":"'
+    if dialect == "postgresql":
+        return f"substr(split_part(split_part(arguments, '{label}', 2), '\"', 1), 1, 255)"
+    place = f"instr(arguments, '{label}')"
+    rest = f"substr(arguments, {place} + {len(label)}, 255 * ({place} > 0))"
+    return f"substr({rest}, 1, instr({rest} || '\"', '\"') - 1)"
+
+
+def field_text(value: str) -> str:
+    """What `field_sql` gives for a value."""
+    return json.dumps(value).split('"')[1][:255]
+
+
+def day_sql(dialect: str) -> str:
+    return f"substr(coalesce(nullif({field_sql('logical_date', dialect)}, ''), time), 1, 10)"
 
 
 def has_resource(stored: str) -> sa.ColumnElement[bool]:

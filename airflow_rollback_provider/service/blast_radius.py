@@ -19,6 +19,7 @@ from airflow_rollback_provider.core.saga import Saga, StepState, TargetRef
 from airflow_rollback_provider.effects.dbt.graph import downstream_of, nodes_of, relation_of
 from airflow_rollback_provider.service import assets
 from airflow_rollback_provider.service.addresses import key_of
+from airflow_rollback_provider.service.horizon import GLANCE, THOROUGH, Horizon
 from airflow_rollback_provider.service.journal import Journal
 from airflow_rollback_provider.service.lineage import built_on
 from airflow_rollback_provider.service.readers import readers
@@ -56,8 +57,11 @@ class Tracer:
         self._journal, self._targets, self._airflow, self._manifests = journal, targets, airflow, manifests
         self._gaps: list[str] = []
 
-    def of_sagas(self, sagas: Sequence[Saga], unasked: str = "") -> BlastRadius:
-        """With `unasked`, which says why, no target is opened."""
+    def of_sagas(self, sagas: Sequence[Saga], unasked: str = "", glanced: Sequence[Saga] | None = None) -> BlastRadius:
+        """With `unasked`, which says why, no target is opened.
+
+        :param glanced: the sagas that a glance found to have built on these. Readers too then get only a glance.
+        """
         places: dict[str, _Place] = {}
         links: list[AssetLink] = []
         with self._trying("the saga's record"):
@@ -74,12 +78,13 @@ class Tracer:
                     first = assets.first_of(self._journal, saga)
                     links += [_placed(link, first) for link in assets.recorded(first)]
         own = {saga.id for saga in sagas}
-        radius = self._trace(list(places.values()), links, own, None, unasked)
+        radius = self._trace(list(places.values()), links, own, None, unasked, THOROUGH if glanced is None else GLANCE)
         named = own | {each.name for each in radius.dependents if each.kind == "saga"}
         later: dict[str, Dependent] = {}
         with self._trying("later sagas"):
             # One that changed the same rows has read them, though its SQL names no source.
-            for other in (other for saga in sagas for other in built_on(self._journal, saga) if other.id not in named):
+            built = (other for saga in sagas for other in built_on(self._journal, saga)) if glanced is None else glanced
+            for other in (other for other in built if other.id not in named):
                 shared = (name for step in other.live for name in assets.written(step.plan) if name in radius.tables)
                 later[other.id] = Dependent("saga", other.id, next(shared, ""), other.spec.owner)
         return BlastRadius(radius.tables, (*radius.dependents, *later.values()), tuple(dict.fromkeys(self._gaps)))
@@ -92,10 +97,16 @@ class Tracer:
                 source = self._targets.resolve(target)
                 spans = dict.fromkeys(labels, (0, math.inf))
                 places.append(_Place(TargetRef(source.engine, source.location, ""), None, spans))
-        return self._trace(places, [], set(), target, "")
+        return self._trace(places, [], set(), target, "", THOROUGH)
 
     def _trace(
-        self, places: list[_Place], links: list[AssetLink], own: set[str], tried: Target | None, unasked: str
+        self,
+        places: list[_Place],
+        links: list[AssetLink],
+        own: set[str],
+        tried: Target | None,
+        unasked: str,
+        horizon: Horizon,
     ) -> BlastRadius:
         tables = {place.target.id: list(place.spans) for place in places}
         found: list[Dependent] = []
@@ -109,7 +120,7 @@ class Tracer:
             found += [*place.dropped, *here]
             if place.step:
                 with self._trying("later sagas"):
-                    found += self._taken(readers(self._journal, place.target.id, place.spans, own))
+                    found += self._taken(readers(self._journal, place.target.id, place.spans, own, horizon))
         guesses = [link for place in places for link in assets.by_uri(place.target, tables[place.target.id])]
         found += self._assets(links, guesses)
         labels = dict.fromkeys(label for each in tables.values() for label in each)

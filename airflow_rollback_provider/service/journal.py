@@ -89,7 +89,10 @@ class Journal:
 
     def begin(self, spec: SagaSpec, saga_id: str) -> Saga:
         """Whoever comes second with the same id joins the first."""
-        draft = self._draft(saga_id, spec.domain, Action.SAGA_BEGUN, spec.key, "running", dump(spec))
+        arguments = dump(spec)
+        # The ledger indexes the first field of a name, so none that is nested may come before the origin's own.
+        arguments["origin"] = dict(sorted(arguments["origin"].items(), key=lambda it: isinstance(it[1], dict | list)))
+        draft = self._draft(saga_id, spec.domain, Action.SAGA_BEGUN, spec.key, "running", arguments)
         self._append(spec, draft, lambda events: not events)
         return self.load(saga_id)
 

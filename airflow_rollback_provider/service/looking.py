@@ -10,14 +10,15 @@ from airflow_rollback_provider.core.changes import Limits
 from airflow_rollback_provider.core.downstream import BlastRadius
 from airflow_rollback_provider.core.errors import Code, Problem, RollbackError
 from airflow_rollback_provider.core.folding import folded
-from airflow_rollback_provider.core.plans import Reason, SampleRow
+from airflow_rollback_provider.core.plans import NO_CONFLICT, Reason, SampleRow
 from airflow_rollback_provider.core.saga import Saga, StepState
 from airflow_rollback_provider.service import proposal_text
 from airflow_rollback_provider.service.assets import Assets, ran_through_airflow
 from airflow_rollback_provider.service.blast_radius import Tracer
 from airflow_rollback_provider.service.escalation import Escalation, Wording, compose
+from airflow_rollback_provider.service.horizon import GLANCE
 from airflow_rollback_provider.service.lifecycle import Lifecycle
-from airflow_rollback_provider.service.lineage import built_on
+from airflow_rollback_provider.service.lineage import built_on, built_on_within
 from airflow_rollback_provider.service.recovery import catch_up
 from airflow_rollback_provider.service.undo_requests import UndoOptions, batch_requests, request_for
 
@@ -66,6 +67,12 @@ class Looking(Lifecycle):
         """
         sagas = [self.saga(saga_id) for saga_id in saga_ids]
         return self._tracer(any(map(ran_through_airflow, sagas))).of_sagas(sagas, unasked)
+
+    def glance(self, saga_id: str, unasked: str = "") -> tuple[list[Saga], bool, BlastRadius]:
+        """`built_on`, whether there may be more of them, and `blast_radius`, from the sagas that came soon after."""
+        saga = self.saga(saga_id)
+        later, more = built_on_within(self.journal, saga, GLANCE)
+        return later, more, self._tracer(ran_through_airflow(saga)).of_sagas([saga], unasked, later)
 
     def _tracer(self, through_airflow: bool) -> Tracer:
         airflow = self.assets if through_airflow or self.inside_airflow else None
@@ -164,4 +171,4 @@ def _past_the_batches(newest_first: list[StepState]) -> int | None:
 
 
 def _is_quiet(row: SampleRow) -> bool:
-    return row.verdict in {"clean", "done"}
+    return row.verdict in NO_CONFLICT

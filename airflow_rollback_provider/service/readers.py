@@ -6,17 +6,15 @@ import re
 from collections.abc import Collection, Mapping
 
 from airflow_rollback_provider.core.downstream import BlastRadius, Dependent
+from airflow_rollback_provider.core.events import Action
 from airflow_rollback_provider.core.folding import folded
 from airflow_rollback_provider.core.lakes import LAKES
 from airflow_rollback_provider.core.names import display
 from airflow_rollback_provider.core.saga import StepState
-from airflow_rollback_provider.ledger.outline import mentioning
 from airflow_rollback_provider.service.addresses import address_of, key_of
+from airflow_rollback_provider.service.horizon import Horizon
 from airflow_rollback_provider.service.journal import Journal
 from airflow_rollback_provider.sql.reads import tables_read
-
-MOST_READERS = 100
-MOST_WORDS = 200
 
 
 def texts_of(step: StepState) -> list[str]:
@@ -37,19 +35,21 @@ def reads_of(step: StepState) -> list[str] | None:
 
 
 def readers(
-    journal: Journal, target_id: str, spans: Mapping[str, tuple[int, float]], other_than: Collection[str]
+    journal: Journal,
+    target_id: str,
+    spans: Mapping[str, tuple[int, float]],
+    other_than: Collection[str],
+    horizon: Horizon,
 ) -> BlastRadius:
     """The sagas, still in place, with a step that read one of the names between the two entries given for it."""
     wanted = {key_of(name): name for name in spans}
     # The ledger's JSON escapes what is not ASCII, so it is searched for a plain stretch of each name.
     words = {max(re.findall(r"[a-z0-9_]*", key[-1]), key=len) for key in wanted}
     after, before = min(start for start, _ in spans.values()), max(end for _, end in spans.values())
-    limit = MOST_READERS + len(other_than) + 1
-    ids = mentioning(journal.ledger, target_id, after, before, words if len(words) <= MOST_WORDS else (), limit)
-    ids = [other for other in ids if other not in other_than]
-    gaps = [f"later sagas past the first {MOST_READERS} that may read it"] * (len(ids) > MOST_READERS)
+    sagas, more = horizon.later(journal.ledger, target_id, (after, before), words, Action.STEP_INTENDED, other_than)
+    gaps = [f"later sagas past the first {len(sagas)} that may read it" if sagas else "much later sagas"] * more
     found: dict[str, Dependent] = {}
-    for saga in map(folded, map(journal.load, ids[:MOST_READERS])):
+    for saga in map(folded, sagas):
         for step in (step for step in saga.live if step.target and step.target.id == target_id):
             if (reads := reads_of(step)) is None:
                 gaps.append(f"what {step.name} of the later saga {saga.id} read: its SQL cannot be parsed")

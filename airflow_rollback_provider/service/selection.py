@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from datetime import UTC, datetime
+from datetime import UTC, date, datetime
 from typing import Any
 
 from airflow_rollback_provider.core.errors import Code, RollbackError
 from airflow_rollback_provider.core.events import Action, Event
 from airflow_rollback_provider.core.saga import Saga, State
-from airflow_rollback_provider.ledger.outline import entries_about
+from airflow_rollback_provider.ledger.sifting import beginnings
 from airflow_rollback_provider.service.dispatch import cause_of
 from airflow_rollback_provider.service.journal import Journal
 
@@ -61,7 +61,7 @@ class Selection:
 
 
 def candidates(journal: Journal, selection: Selection) -> Iterator[Saga]:
-    """Newest first, in any state. Only the sagas whose first entry fits are replayed."""
+    """Newest first. Their states are yet to be judged. Only the sagas whose first entry fits are replayed."""
     model = journal.load(selection.like) if selection.like else None
     if model and (model.stop is None or "dag_id" not in model.spec.origin):
         raise RollbackError(
@@ -69,7 +69,7 @@ def candidates(journal: Journal, selection: Selection) -> Iterator[Saga]:
             f"Saga {model.id} has no cause to share: it was not stopped in a DAG run.",
             "Select by DAG and dates.",
         )
-    for begun in reversed(entries_about(journal.ledger, Action.SAGA_BEGUN)):
+    for begun in _beginnings(journal, selection, model):
         origin = begun.arguments.get("origin", {})
         if not _fits(begun, origin, selection) or (model and origin.get("dag_id") != model.spec.origin["dag_id"]):
             continue
@@ -87,15 +87,39 @@ def date_of(saga: Saga) -> datetime:
     return _logical_date(saga.spec.origin) or saga.begun_at
 
 
+def _beginnings(journal: Journal, selection: Selection, model: Saga | None) -> Iterator[Event]:
+    dags = {model.spec.origin["dag_id"]} if model else {run.dag_id for run in selection.backfill or ()}
+    fields = {
+        "run_id": selection.run_id,
+        "dag_id": dags.pop() if len(dags) == 1 else selection.dag_id,
+        "name": selection.group,
+        "owner": selection.owner,
+        "domain": selection.domain,
+    }
+    days = None
+    if selection.start or selection.end:
+        days = (_day(selection.start or datetime.min, -1), _day(selection.end or datetime.max, 1))
+    states = [state for state in State if selection.states and selection.admits(state)]
+    return beginnings(journal.ledger, fields, days, states, stopped=model is not None)
+
+
+def _day(time: datetime, margin: int) -> date:
+    """A logical date is stored in its own zone, which is less than a day from UTC."""
+    try:
+        return date.fromordinal(_aware(time).astimezone(UTC).toordinal() + margin)
+    except (OverflowError, ValueError):
+        return date.min if margin < 0 else date.max
+
+
 def _fits(begun: Event, origin: dict[str, Any], selection: Selection) -> bool:
-    spec, date = begun.arguments, _logical_date(origin) or begun.time
+    spec, when = begun.arguments, _logical_date(origin) or begun.time
     return (
         selection.dag_id in {None, origin.get("dag_id")}
         and selection.run_id in {None, origin.get("run_id")}
         and selection.group in {None, spec.get("name")}
         and selection.owner in {None, spec.get("owner")}
         and selection.domain in {None, spec.get("domain")}
-        and _aware(selection.start or date) <= date <= _aware(selection.end or date)
+        and _aware(selection.start or when) <= when <= _aware(selection.end or when)
     )
 
 

@@ -29,11 +29,9 @@ def execute(call: Call) -> Reply:
     data = records.detail(saga)
     if args.sql:
         return Reply(statuses.OK, data | {"sql": _scripts(call, saga)})
-    data["later"] = [other.id for other in call.client.built_on(saga.id)]
     with call.meter.working("Looking downstream"):
-        data["downstream"] = call.client.blast_radius(
-            saga.id, unasked="the database did not answer" * catch_up.met_silence
-        )
+        later, more, downstream = call.client.glance(saga.id, "the database did not answer" * catch_up.met_silence)
+    data |= {"later": [other.id for other in later], "more_later": more, "downstream": downstream}
     call.known |= data
     _describe(call.out, saga)
     downstream_views.radius(call.out, data["downstream"])
@@ -49,6 +47,12 @@ def execute(call: Call) -> Reply:
     if saga.live and not saga.pruned:
         advice.undo_or_keep(call, saga.id, keep=saga.state.needs_person)
         advice.later_sagas(call, saga.id, data["later"], undone=False)
+        if more:
+            call.out.gap()
+            call.out.offer(
+                "Only the sagas that came soon after it were looked at. To name all that built on it:",
+                call.command("undo", saga.id, "--dry-run"),
+            )
         data["undo_command"] = call.command("undo", saga.id)
     return Reply(statuses.OK, data)
 

@@ -3,6 +3,8 @@
 import sqlalchemy as sa
 from alembic import op
 
+from airflow_rollback_provider.ledger.schema import IS_BEGINNING, day_sql, field_sql
+
 revision = "1"
 down_revision = None
 
@@ -33,3 +35,14 @@ def upgrade() -> None:
     op.create_index("rollback_ledger_by_action", "rollback_ledger", ["action", "seq"])
     op.create_index("rollback_ledger_by_resource", "rollback_ledger", [resource, "seq"])
     op.create_index("rollback_ledger_by_resource_action", "rollback_ledger", [resource, "action", "seq"])
+    op.create_index("rollback_ledger_by_action_saga", "rollback_ledger", ["action", "saga_id"])
+    op.execute(
+        "CREATE INDEX rollback_ledger_by_ending ON rollback_ledger (action, outcome, saga_id) "
+        "WHERE action = 'saga.settled'"
+    )
+    dialect = op.get_bind().dialect.name
+    fields = {name: field_sql(name, dialect) for name in ("run_id", "dag_id", "name", "owner", "domain")}
+    for name, value in (fields | {"day": day_sql(dialect)}).items():
+        op.execute(
+            f"CREATE INDEX rollback_ledger_by_{name} ON rollback_ledger (action, {value}, seq) WHERE {IS_BEGINNING}"
+        )
