@@ -1,12 +1,12 @@
 """Time and peak memory of reloading one day of a lake's table and of its undo, as the table grows tenfold.
 
-    python benchmarks/lake_scale.py [DAYS] [ROWS_A_DAY]
-
-Each figure is the median of three runs, each in a new process whose imports are not timed.
+Each figure is from a new process, whose imports are not timed.
 """
 
+from __future__ import annotations
+
 import multiprocessing
-import sys
+import operator
 import tempfile
 import time
 from concurrent.futures import ProcessPoolExecutor
@@ -20,9 +20,9 @@ from airflow_rollback_provider import Expectations, RollbackClient, Slice
 from airflow_rollback_provider.core.changes import Backfill
 from airflow_rollback_provider.testing.delta_harness import DeltaHarness
 from airflow_rollback_provider.testing.iceberg_harness import IcebergHarness
+from tests.benchmarks.page import seconds, table
 
 FIRST = date(2026, 1, 1)
-RUNS = 3
 SUITE = [{"type": "expect_column_values_to_not_be_null", "kwargs": {"column": "amount"}}]
 
 
@@ -42,41 +42,53 @@ def measured(url, ledger, saga_id, rows):
     result = (
         client.undo(saga_id) if saga_id else client.run(url, Backfill(day, orders(0, rows, 1), "replace"), (), [check])
     )
-    seconds = time.perf_counter() - began
+    spent = time.perf_counter() - began
     assert result.error is None, result.error
     [peak] = (line.split()[1] for line in Path("/proc/self/status").read_text().splitlines() if "VmHWM" in line)
-    return result, seconds, int(peak) / 1024
+    return result, spent, int(peak) / 1024
 
 
-def measure(lake, days, rows):
+def phases(lake, days, rows, apart):
     def run(phase, saga_id=None):
-        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-            result, *figures = pool.submit(measured, lake.url, lake.root / "ledger.db", saga_id, rows).result()
+        arguments = (lake.url, lake.root / "ledger.db", saga_id, rows)
+        result, *figures = apart(measured, *arguments)
         assert not saga_id or phase in result.steps[0].undo.notes[0]
         found.setdefault(phase, []).append(figures)
         return result.saga_id
 
     found = {}
     lake.create("t", duckdb.sql(orders(0, 1)).to_arrow_table().schema, partition="day")
-    for day in range(days):
-        lake.write(lake.open("t"), duckdb.sql(orders(day, rows)).to_arrow_table())
-    for number in range(RUNS):
-        run("restores", run("reload"))
-        saga_id = run("reload")
-        lake.write(lake.open("t"), duckdb.sql(f"{orders(days + number, rows)} LIMIT 1").to_arrow_table())
-        run("reverses", saga_id)
+    every_day = " UNION ALL ".join(orders(day, rows) for day in range(days))
+    lake.write(lake.open("t"), duckdb.sql(every_day).to_arrow_table())
+    run("restores", run("reload"))
+    saga_id = run("reload")
+    lake.write(lake.open("t"), duckdb.sql(f"{orders(days, rows)} LIMIT 1").to_arrow_table())
+    run("reverses", saga_id)
     return [[median(column) for column in zip(*figures, strict=True)] for figures in found.values()]
 
 
-def main(days=20, rows=200_000):
-    print("| Format | Rows | Reload and check | Undo by restore | Undo of our rows |\n|---|---|---|---|---|")
+def in_a_new_process(work, *arguments):
+    """Forked from one that has only imported, which saves seconds each time."""
+    context = multiprocessing.get_context("forkserver")
+    context.set_forkserver_preload([__name__, "airflow_rollback_provider.checks.gx.evaluation"])
+    with ProcessPoolExecutor(1, context) as pool:
+        return pool.submit(work, *arguments).result()
+
+
+def measure(quick: bool) -> dict:
+    cases, (sizes, rows) = [], ((2,), 100) if quick else ((5, 50), 100_000)
     for harness in (DeltaHarness, IcebergHarness):
-        for size in (days, days * 10):
-            with tempfile.TemporaryDirectory() as folder:
-                figures = measure(harness.at(Path(folder)), size, rows)
-            cells = " | ".join(f"{seconds:.1f} s, {megabytes:,.0f} MB" for seconds, megabytes in figures)
-            print(f"| {harness.__name__.removesuffix('Harness')} | {size * rows:,} | {cells} |", flush=True)
+        for days in sizes:
+            with tempfile.TemporaryDirectory(prefix="rollback-bench-") as folder:
+                apart = operator.call if quick else in_a_new_process
+                figures = phases(harness.at(Path(folder)), days, rows, apart)
+            cases.append({"format": harness.__name__.removesuffix("Harness"), "rows": days * rows, "phases": figures})
+    return {"cases": cases}
 
 
-if __name__ == "__main__":
-    main(*map(int, sys.argv[1:]))
+def sections(result: dict) -> dict[str, str]:
+    rows = [
+        [case["format"], f"{case['rows']:,}", *(f"{seconds(spent)}, {peak:,.0f} MB" for spent, peak in case["phases"])]
+        for case in result["cases"]
+    ]
+    return {"lakes": table(["Format", "Rows", "Reload and check", "Undo by restore", "Undo of our rows"], rows)}
