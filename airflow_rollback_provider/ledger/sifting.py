@@ -43,7 +43,7 @@ def beginnings(
         for name, value in fields.items()
         if value is not None
     ]
-    dated = [sa.literal_column(day_sql(dialect)).between(*map(date.isoformat, days))] if days else []
+    dated = [sa.literal_column(day_sql(dialect)).between(str(days[0]), str(days[1]))] if days else []
     query, size = sa.select(ENTRIES), None
     # One condition picks the index, since SQLite has no statistics to choose by.
     if fields.get("run_id") is None and (few := _few(states)) is not None:
