@@ -154,7 +154,9 @@ class Cluster:
 
 
 @contextmanager
-def running_cluster(home: Path, postgres: PostgresServer, broker: str | None) -> Iterator[Cluster]:
+def running_cluster(
+    home: Path, postgres: PostgresServer, broker: str | None, preload: bool = True
+) -> Iterator[Cluster]:
     """Tasks run on the LocalExecutor. Given a broker, they can ask for the CeleryExecutor."""
     (home / "dags").mkdir()
     port, password = free_port(), secrets.token_hex(12)
@@ -183,8 +185,8 @@ def running_cluster(home: Path, postgres: PostgresServer, broker: str | None) ->
             stack.enter_context(service)
             for service in [
                 running(environment | serving, "api-server", "--host", HOST, "--port", str(port), preload=False),
-                running(environment, "scheduler", "--skip-serve-logs"),
-                running(environment, "dag-processor"),
+                running(environment, "scheduler", "--skip-serve-logs", preload=preload),
+                running(environment, "dag-processor", preload=preload),
                 running(environment, "triggerer", "--skip-serve-logs", preload=False),
             ]
         ]
