@@ -16,6 +16,7 @@ from hypothesis import HealthCheck, settings
 from tests.support.missing import MISSING, missing
 from tests.support.postgres import VARIABLE, Database, PostgresServer, running_postgres
 from tests.support.programs import NotInstalledError
+from tests.support.quiet import NO_TELEMETRY
 from tests.support.thinning import thin_out
 
 pytest_plugins = ["tests.support.sampling", "tests.support.warehouses.fixtures"]
@@ -31,20 +32,7 @@ if "TMPDIR" not in os.environ and os.access(MEMORY, os.W_OK):
 AIRFLOW_HOME = tempfile.mkdtemp(prefix="rollback-airflow-")
 for variable in [name for name in os.environ if name.startswith(("AIRFLOW_", "OTEL_"))]:
     del os.environ[variable]
-os.environ.update(
-    AIRFLOW_HOME=AIRFLOW_HOME,
-    AIRFLOW__CORE__LOAD_EXAMPLES="False",
-    AIRFLOW__METRICS__OTEL_ON="False",
-    AIRFLOW__METRICS__STATSD_ON="False",
-    AIRFLOW__TRACES__OTEL_ON="False",
-    DBT_SEND_ANONYMOUS_USAGE_STATS="false",
-    DO_NOT_TRACK="1",
-    GX_ANALYTICS_ENABLED="false",
-    NO_GCE_CHECK="true",
-    OPENLINEAGE_DISABLED="true",
-    SCARF_ANALYTICS="false",
-    SNOWFLAKE_DISABLE_PLATFORM_DETECTION="true",
-)
+os.environ.update(NO_TELEMETRY, AIRFLOW_HOME=AIRFLOW_HOME)
 
 settings.register_profile(
     "quick",
