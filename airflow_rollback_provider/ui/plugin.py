@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import sys
 from functools import cached_property
+from importlib import import_module
 from typing import Any, ClassVar
 from urllib.parse import quote
 
@@ -14,6 +16,7 @@ _ICON = (
     '<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 24 24" fill="none" stroke="{}" stroke-width="2" '
     'stroke-linecap="round" stroke-linejoin="round"><path d="M8 3 3 8l5 5M3 8h11.500a6.500 6.500 0 0 1 0 13H8"/></svg>'
 )
+_FOR_PARSING = ("task_group", *(f"operators.{name}" for name in ("backfill", "migration", "sql_change", "stock_sql")))
 
 
 class InboxApp:
@@ -52,3 +55,12 @@ class RollbackPlugin(AirflowPlugin):
             "url_route": "rollback-sagas",
         },
     ]
+
+    @classmethod
+    def on_load(cls, *args: Any, **kwargs: Any) -> None:
+        """The DAG processor forks for each file, and by itself imports beforehand only what is under `airflow.`."""
+        from airflow.configuration import conf
+
+        if sys.argv[1:2] == ["dag-processor"] and conf.getboolean("dag_processor", "parsing_pre_import_modules"):
+            for name in _FOR_PARSING:
+                import_module(f"airflow_rollback_provider.{name}")

@@ -54,3 +54,15 @@ print("found:", sorted(unused & (set(sys.modules) - before)))
 """
     done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
     assert "found: []" in done.stdout, done.stdout + done.stderr
+
+
+@pytest.mark.parametrize(("command", "loaded"), [("dag-processor", True), ("scheduler", False)])
+def test_only_the_dag_processor_loads_the_steps_before_it_forks(command, loaded):
+    program = """
+import sys
+from airflow.listeners.listener import get_listener_manager
+get_listener_manager()
+print("loaded:", "airflow_rollback_provider.operators.stock_sql" in sys.modules)
+"""
+    done = subprocess.run([sys.executable, "-c", program, command], capture_output=True, text=True)
+    assert f"loaded: {loaded}" in done.stdout, done.stdout + done.stderr

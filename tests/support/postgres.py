@@ -101,7 +101,9 @@ def _create_cluster(bindir: Path, folder: Path) -> str:
     return password
 
 
-def _start(bindir: Path, folder: Path, password: str, settings: Mapping[str, str] | None = None) -> tuple[subprocess.Popen[bytes], str]:
+def _start(
+    bindir: Path, folder: Path, password: str, settings: Mapping[str, str] | None = None
+) -> tuple[subprocess.Popen[bytes], str]:
     log = folder / "server.log"
     for _ in range(3):  # another process may take the port first
         port = free_port()
