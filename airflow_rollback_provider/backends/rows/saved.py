@@ -238,7 +238,7 @@ def _keyed(spell: Spelling, table: Table, key: list[int], loose: list[int], gone
 def _keyless(session: Session, table: Table, gone: str, new: str, rid: str) -> str:
     spell, every = session.spell, range(len(table.stored))
     row, fingerprint = commas(f"x.c{i}" for i in every), spell.likeness(cells(table, "x.c"))
-    near = spell.near(table, "_rb_moves", "c", every, session.rules(table).indexed)
+    near = spell.near(table, "_rb_moves", "c", every, session.rules(table).indexed if table.identity else ())
     pairs = commas(
         f"CASE WHEN m.step = {step} THEN {_stored(column, f'm.c{i}')} END"
         for i, column in enumerate(table.stored)
