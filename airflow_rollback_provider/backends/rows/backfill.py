@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from airflow_rollback_provider import sql
+from airflow_rollback_provider.backends.backfills import bad_keys, empty_source, no_merge_key
 from airflow_rollback_provider.backends.rows.files import find_files
 from airflow_rollback_provider.backends.rows.session import Recorder, Scope, Session
 from airflow_rollback_provider.backends.rows.spelling import all_of, any_of, commas
@@ -36,22 +37,14 @@ class Load:
         }
         self._key = (scope.key or scope.table.key) if backfill.mode == "merge" else ()
         if backfill.mode == "merge" and (not self._key or not set(self._key) <= set(self._values)):
-            raise RollbackError(
-                Code.NO_COLUMN,
-                f"A merge into {scope.table.label} needs a key, and a source that has its columns.",
-                "Give key=, and select those columns.",
-            )
+            raise no_merge_key(scope.table.label)
 
     def fill(self, recorder: Recorder) -> tuple[str, dict[str, str]]:
         """Read the source. Returns the relation `s` that holds it, and by column what is to be written."""
         table = self._scope.table
         recorder.run(sql.Statement(f"INSERT INTO {self._stage} SELECT * FROM (\n{self._select}\n) s", "write"))
         if not self._backfill.allow_empty and not self._session.count(self._stage):
-            raise RollbackError(
-                Code.EMPTY_SOURCE,
-                f"The source of the backfill into {table.label} has no rows. Nothing was changed.",
-                "Check the source and its dates. If no rows is right, set allow_empty=True.",
-            )
+            raise empty_source(table.label)
         if self._backfill.mode == "merge":
             self._require_distinct_keys()
         return f"{self._stage} s", self._values
@@ -89,12 +82,7 @@ class Load:
         missing = any_of(f"{value} IS NULL" for value in values)
         groups = f"(SELECT 1 FROM {self._stage} s GROUP BY {commas(values)} HAVING count(*) > 1 OR bool_or({missing}))"
         if bad := self._session.count(groups):
-            raise RollbackError(
-                Code.BAD_SOURCE,
-                f"The source has {bad:,} NULL or repeated values of the key ({commas(self._key)}). "
-                "Nothing was changed.",
-                "Select one row for each key.",
-            )
+            raise bad_keys(bad, self._key)
 
 
 def source_columns(table: Table, names: list[str], by_position: bool) -> list[Column]:
