@@ -15,7 +15,7 @@ export PATH := $(CURDIR)/$(BIN):$(PATH)
 unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: setup demo test test-slow test-scheduler test-warehouses test-exhaustive test-warehouses-full test-account test-all
-.PHONY: test-lakes test-install test-core lint constraints
+.PHONY: test-lakes test-install test-core bench lint docs constraints
 .DELETE_ON_ERROR:
 
 setup: $(INSTALLED)
@@ -61,11 +61,19 @@ test-account: setup
 
 test-all: test test-install test-slow test-warehouses test-scheduler
 
-lint: setup
+# ONLY names some of them, and PUBLISH=1 writes the figures into docs/benchmarks.md.
+bench: setup
+	$(BIN)/python -m tests.benchmarks $(ONLY) $(if $(PUBLISH),--publish)
+
+lint: setup docs
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# Into build/docs. Any warning fails it; --quiet would hide them, and pass.
+docs: setup
+	$(BIN)/mkdocs build --strict
 
 # Keeps the pins that still fit. `make constraints UPGRADE=1` resolves them all afresh.
 constraints: | $(UV)
