@@ -59,7 +59,6 @@ class Capabilities:
     row_triggers: bool = False
     cascading_keys: bool = False
     concurrent_processes: bool = False
-    roles: bool = False
     batches: bool = True
     enforced_keys: bool = True
     scripts: bool = True
@@ -95,6 +94,7 @@ class UndoRequest:
     :param repeats: for a reapply, the marker of the step that it brings back.
     :param vouched: those of `rulings.restore` whose seals were checked before our own undos wrote their table.
     :param kept: tables of this saga's later steps in which a person kept conflicts.
+    :param with_settled: for a sample, also judge the rows that a partial undo has settled.
     """
 
     plan: UndoPlan
@@ -110,6 +110,7 @@ class UndoRequest:
     rulings: Rulings = field(default_factory=Rulings)
     vouched: frozenset[str] = frozenset()
     kept: tuple[TablePlan, ...] = ()
+    with_settled: bool = False
 
     def after(self, rehearsed: Iterable[tuple[UndoRequest, UndoOutcome]]) -> UndoRequest:
         """As it would be asked once the undos of a dry run had been carried out."""

@@ -151,7 +151,7 @@ class Looking(Lifecycle):
             ):
                 continue
             with self.targets.reopen(step) as backend:
-                tables = backend.sample(request, limit, merged_only)
+                tables = backend.sample(replace(request, with_settled=merged_only), limit, merged_only)
             for label, rows in tables.items():
                 gone = Reason.KEY_MOVED if step.batch_of and step.undone else None  # removed by the undo itself
                 more = [replace(row, verdict="done") if row.verdict == gone else row for row in rows]

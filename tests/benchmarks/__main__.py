@@ -11,15 +11,15 @@ import os
 import tempfile
 from importlib import import_module
 
-from tests.support.quiet import NO_TELEMETRY
-
 from tests.benchmarks.page import RESULTS, hardware, publish
+from tests.support.quiet import NO_TELEMETRY
 
 NAMES = (
     "cost",
     "growth",
     "memory",
     "neighbour",
+    "batches",
     "checks",
     "parsing",
     "ledger",

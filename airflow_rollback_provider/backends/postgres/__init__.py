@@ -31,7 +31,7 @@ _SECRET = re.compile(r"password|secret|scram_\w+_key")
 
 class PostgresBackend(TransactionalBackend):
     dialect = "postgres"
-    capabilities = Capabilities(row_triggers=True, cascading_keys=True, concurrent_processes=True, roles=True)
+    capabilities = Capabilities(row_triggers=True, cascading_keys=True, concurrent_processes=True)
 
     def __init__(self, source: Source, limits: Limits, progress: Progress) -> None:
         self.session = session = PostgresSession(source, limits, progress)

@@ -46,6 +46,7 @@ class Program:
         }
         for label, subject in self._by_label.items():
             subject.stamped = (subject.stamped | stamped[label]) - set(subject.key)
+            subject.with_settled = request.with_settled
         self.watches = [self._watch(tables[label], stamped[label]) for label in whole]
         self.counts = session.temp_name()
 

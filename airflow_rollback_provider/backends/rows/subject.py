@@ -39,6 +39,7 @@ class Subject:
     volatile: set[int]
     written: list[int]
     replaces: bool = False
+    with_settled: bool = False
     stamped: set[int] = field(default_factory=set)
     notes: list[str] = field(default_factory=list)
 
@@ -78,7 +79,7 @@ class Subject:
         return "FALSE"
 
     def saved(self, *, pending: bool = True) -> str:
-        return saved_rows(self.spell, self.table, self.plan, self.sources, pending=pending)
+        return saved_rows(self.spell, self.table, self.plan, self.sources, pending=pending and not self.with_settled)
 
     def fingerprint(self, prefix: str, *, loose: bool = False) -> str:
         return self.spell.likeness(cells(self.table, prefix, self.strict if loose else self.mapped))

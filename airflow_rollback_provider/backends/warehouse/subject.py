@@ -29,6 +29,7 @@ class Subject:
     volatile: set[int]
     altered: bool
     notes: list[str]
+    with_settled: bool = False
 
     @property
     def key(self) -> list[int]:
@@ -55,7 +56,7 @@ class Subject:
 
     def saved(self, *, pending: bool = True) -> str:
         """`c<n>` is a row as it was, or else as it was made."""
-        plan = self.plan
+        plan, pending = self.plan, pending and not self.with_settled
         before, after = ("a", "b") if plan.inverted else ("b", "a")
         op = "CASE op WHEN 'i' THEN 'd' WHEN 'd' THEN 'i' ELSE op END" if plan.inverted else "op"
         made = "'d'" if plan.inverted else "'i'"

@@ -34,6 +34,8 @@ class Undo:
             Reversal(session, map_subject(session, plan, request.volatile, (tables or {}).get(plan.label)), request)
             for plan in request.plan.written
         ]
+        for reversal in self.reversals:
+            reversal.subject.with_settled = request.with_settled
 
     def verify_saved_rows(self) -> None:
         self._session.progress("Verifying the saved rows")

@@ -154,6 +154,9 @@ class UndoCases(Cases):
         assert first.now and first.now[amt] == "99"
         [[merged]] = trial.client.sample(saga_id, merged_only=True)["change"].values()
         assert merged.before == {key: "2", amt: "20"}
+        trial.client.undo(saga_id, "skip")
+        [[settled]] = trial.client.sample(saga_id, merged_only=True)["change"].values()
+        assert settled.before == merged.before
         trial.undo(saga_id, "overwrite")
         [listed] = trial.client.sample(saga_id, merged_only=True)["change"].values()
         assert [row.before for row in listed] == [merged.before]
