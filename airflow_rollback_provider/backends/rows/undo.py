@@ -97,8 +97,7 @@ class Undo:
         if leaving and outcome.conflicts:
             session.execute(leaving)
             outcome = replace(outcome, tables=tuple(map(self._tally, program.subjects)))
-        unwritten = "forced AND verdict = 'clean' AND act IS NULL"
-        accepted = sum(session.count(subject.work, unwritten) for subject, choices in chosen.items() if choices.forces)
+        accepted = sum(unreached(each.plan, self._counts(each)) for each, choices in chosen.items() if choices.forces)
         return ruled(outcome, self._request, accepted)
 
     def write(self) -> None:
@@ -169,10 +168,12 @@ class Undo:
         return [i for i in subject.mapped if row[i] or i in subject.written]
 
     def _tally(self, subject: Subject) -> TableOutcome:
-        rows = self._session.query(
+        return tallied(subject.plan.label, self._counts(subject))
+
+    def _counts(self, subject: Subject) -> Sequence[Sequence[Any]]:
+        return self._session.query(
             f"SELECT op, verdict, act IS NOT NULL, forced, merged, count(*) FROM {subject.work} GROUP BY 1, 2, 3, 4, 5"
         )
-        return tallied(subject.plan.label, rows)
 
     def _is_exact_reverse(self, outcome: UndoOutcome) -> bool:
         """Every saved row was found just as the step left it, and was put back."""
@@ -237,6 +238,19 @@ def tallied(label: str, rows: Sequence[Sequence[Any]]) -> TableOutcome:
         counts["merged"] += count if acts and merged else 0
         counts["overwritten"] += count if forced else 0
     return TableOutcome(label, conflicts=dict(sorted(conflicts.items())), **counts)
+
+
+def unreached(plan: TablePlan, rows: Sequence[Sequence[Any]]) -> int:
+    """How many rows of ours an overwrite did not find, from the counts that `tallied` takes.
+
+    Without a key, a row that is gone is not itself the conflict: the rest of the step's rows are, on its account.
+    """
+    doubted = not plan.key and plan.deleted and any(forced for _, _, _, forced, _, _ in rows)
+    return sum(
+        count
+        for op, verdict, acts, forced, _, count in rows
+        if not acts and ((forced and verdict == "clean") or (doubted and op == "i" and verdict == "done"))
+    )
 
 
 def ruled(outcome: UndoOutcome, request: UndoRequest, accepted: int) -> UndoOutcome:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import replace
 
 from airflow_rollback_provider.backends.base import UndoRequest
-from airflow_rollback_provider.backends.rows.undo import damaged, ruled, tallied
+from airflow_rollback_provider.backends.rows.undo import damaged, ruled, tallied, unreached
 from airflow_rollback_provider.backends.rows.verdicts import IN_CONFLICT
 from airflow_rollback_provider.backends.warehouse import committing, leases, patch, store, verdicts
 from airflow_rollback_provider.backends.warehouse.attempts import persist
@@ -90,7 +90,7 @@ class Undo:
         work = reversal.decide(statements, vanished=bool(vanished))
         kinds = "op, verdict, act IS NOT NULL AS acts, forced, merged"
         rows = session.run([*statements, f"SELECT {kinds}, COUNT(*) FROM {work} w GROUP BY 1, 2, 3, 4, 5"])
-        return tallied(subject.plan.label, rows), sum(row[5] for row in rows if row[3] and not row[2])
+        return tallied(subject.plan.label, rows), unreached(subject.plan, rows)
 
     def _patch(self, reversal: Reversal, name: str) -> Patch:
         session, subject, statements = self._session, reversal.subject, list[str]()

@@ -75,6 +75,12 @@ class KeylessCases(Cases):
         assert trial.client.undo(saga_id, "skip").state is not State.ROLLED_BACK
         assert bag.rows("bag") == now
 
+    def test_overwriting_does_not_confirm_a_row_that_left_the_slice(self, trial: Trial, bag: Harness) -> None:
+        saga_id = trial.commit("UPDATE bag SET note = 'ours' WHERE n < 10", Slice("bag", "n < 10"))
+        bag.execute("UPDATE bag SET n = 50 WHERE n = 2")
+        trial.undo(saga_id, "overwrite", ending=State.COMPENSATED)
+        assert bag.rows("bag") == ordered([*BAG, (50, "ours")])
+
     def test_a_held_table_does_not_hold_the_others_under_skip(self, trial: Trial, bag: Harness) -> None:
         saga_id = trial.commit(f"UPDATE bag SET n = n + 10; {ZERO}")
         bag.execute("DELETE FROM bag WHERE n = 12")
