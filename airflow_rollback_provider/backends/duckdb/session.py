@@ -35,7 +35,7 @@ from airflow_rollback_provider.core.tables import Column, Table
 FILE_TIMEOUT = 60.0
 _HELD = ("Could not set lock", "different configuration", "file handle conflict", "being used by another process")
 _TEXT = "VARCHAR"
-_IDS_AT_ONCE = 200_000
+_IDS_AT_ONCE = 40_000
 _DML = {"SELECT", "INSERT", "UPDATE", "DELETE", "MERGE_INTO", "COPY", "SET", "VARIABLE_SET"}
 
 # The file's lock keeps other processes out. These keep out the sagas of this one.
