@@ -14,9 +14,11 @@ from airflow_rollback_provider.core.downstream import BlastRadius
 from airflow_rollback_provider.core.errors import Code, Problem, RollbackError
 from airflow_rollback_provider.core.lakes import Needs, Vacuumed
 from airflow_rollback_provider.core.migrations import MigrationPart
+from airflow_rollback_provider.core.outcomes import SampleRow, UndoOutcome
 from airflow_rollback_provider.core.outside import Protected, Window
-from airflow_rollback_provider.core.plans import Rulings, SampleRow, TablePlan, UndoOutcome, UndoPlan
+from airflow_rollback_provider.core.plans import TablePlan, UndoPlan
 from airflow_rollback_provider.core.ports import Progress, Source
+from airflow_rollback_provider.core.rulings import Rulings
 
 if TYPE_CHECKING:
     from airflow_rollback_provider.backends.warehouse.history import History

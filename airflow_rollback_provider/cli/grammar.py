@@ -11,7 +11,7 @@ from airflow_rollback_provider.cli import flags, values
 from airflow_rollback_provider.cli.parser import Answered, Parser
 from airflow_rollback_provider.cli.selecting import add_selection
 from airflow_rollback_provider.core.errors import Code, RollbackError
-from airflow_rollback_provider.core.plans import CONFLICT_MODES
+from airflow_rollback_provider.core.rulings import CONFLICT_MODES
 
 DEFAULT_LIST = 50
 

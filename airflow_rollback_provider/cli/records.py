@@ -10,7 +10,8 @@ from airflow_rollback_provider.core.approvals import Proposal
 from airflow_rollback_provider.core.codec import dump
 from airflow_rollback_provider.core.errors import Code
 from airflow_rollback_provider.core.folding import folded
-from airflow_rollback_provider.core.plans import RestorePoint, UndoOutcome, UndoPlan
+from airflow_rollback_provider.core.outcomes import UndoOutcome
+from airflow_rollback_provider.core.plans import RestorePoint, UndoPlan
 from airflow_rollback_provider.core.saga import Saga, StepState
 from airflow_rollback_provider.service import narration
 from airflow_rollback_provider.service.dispatch import Dispatch

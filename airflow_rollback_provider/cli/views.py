@@ -8,7 +8,8 @@ from datetime import UTC, datetime
 from airflow_rollback_provider import plan_text
 from airflow_rollback_provider.cli.page import Cell, Page, plural
 from airflow_rollback_provider.core.checks import CheckResult
-from airflow_rollback_provider.core.plans import NO_CONFLICT, REASONS, SampleRow, UndoPlan
+from airflow_rollback_provider.core.outcomes import NO_CONFLICT, REASONS, SampleRow
+from airflow_rollback_provider.core.plans import UndoPlan
 from airflow_rollback_provider.core.saga import State
 from airflow_rollback_provider.service import second_line
 from airflow_rollback_provider.service.results import StepReport

@@ -9,7 +9,8 @@ from dataclasses import replace
 from typing import Any, TypeVar
 
 from airflow_rollback_provider.core.errors import Code
-from airflow_rollback_provider.core.plans import TableOutcome, TablePlan, UndoOutcome, UndoPlan, left_behind
+from airflow_rollback_provider.core.outcomes import TableOutcome, UndoOutcome, left_behind
+from airflow_rollback_provider.core.plans import TablePlan, UndoPlan
 from airflow_rollback_provider.core.saga import Saga, StepState
 
 T = TypeVar("T", TablePlan, TableOutcome)

@@ -10,8 +10,9 @@ from airflow_rollback_provider.core.checks import CheckResult
 from airflow_rollback_provider.core.codec import load
 from airflow_rollback_provider.core.errors import Problem
 from airflow_rollback_provider.core.events import Action, Event
+from airflow_rollback_provider.core.outcomes import UndoOutcome
 from airflow_rollback_provider.core.outside import Closing, Ending, Opening
-from airflow_rollback_provider.core.plans import UndoOutcome, UndoPlan
+from airflow_rollback_provider.core.plans import UndoPlan
 from airflow_rollback_provider.core.saga import Saga, SagaSpec, State, StepState, Stop, TargetRef
 
 _UNDOING = {Action.UNDO_INTENDED, Action.UNDO_PREPARED, Action.UNDO_APPLIED, Action.UNDO_FAILED, Action.UNDO_SKIPPED}

@@ -12,9 +12,11 @@ from airflow_rollback_provider.core.changes import one_of
 from airflow_rollback_provider.core.checks import CheckResult
 from airflow_rollback_provider.core.errors import Code, Problem, RollbackError
 from airflow_rollback_provider.core.events import Event
+from airflow_rollback_provider.core.outcomes import UndoOutcome
 from airflow_rollback_provider.core.outside import Closing, Ending, Opening
-from airflow_rollback_provider.core.plans import CONFLICT_MODES, UndoOutcome, UndoPlan
+from airflow_rollback_provider.core.plans import UndoPlan
 from airflow_rollback_provider.core.policy import Level
+from airflow_rollback_provider.core.rulings import CONFLICT_MODES
 from airflow_rollback_provider.core.step_names import whole_step
 
 DEFAULT_RETENTION_DAYS = 30.0

@@ -12,7 +12,7 @@ from airflow.sdk import DAG, Param
 
 from airflow_rollback_provider.core.codec import dump
 from airflow_rollback_provider.core.errors import Code, RollbackError
-from airflow_rollback_provider.core.plans import Rulings
+from airflow_rollback_provider.core.rulings import Rulings
 from airflow_rollback_provider.core.saga import Saga, State
 from airflow_rollback_provider.dags.tasks import DAG_ARGS, ClientOperator
 from airflow_rollback_provider.operators.assets import announce

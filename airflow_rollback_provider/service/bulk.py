@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, fields, replace
 
 from airflow_rollback_provider.core.changes import one_of
 from airflow_rollback_provider.core.errors import Code, Problem, RollbackError
-from airflow_rollback_provider.core.plans import CONFLICT_MODES
+from airflow_rollback_provider.core.rulings import CONFLICT_MODES
 from airflow_rollback_provider.core.saga import Saga, State
 from airflow_rollback_provider.service.dispatch import Dispatch
 from airflow_rollback_provider.service.journal import Journal

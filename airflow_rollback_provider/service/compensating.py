@@ -8,7 +8,8 @@ from typing import Any
 
 from airflow_rollback_provider.core.errors import Code, Problem, RollbackError
 from airflow_rollback_provider.core.events import Action
-from airflow_rollback_provider.core.plans import Effect, Reason, TableOutcome, UndoOutcome
+from airflow_rollback_provider.core.outcomes import Reason, TableOutcome, UndoOutcome
+from airflow_rollback_provider.core.plans import Effect
 from airflow_rollback_provider.core.saga import Saga, StepState
 from airflow_rollback_provider.effects.built_in import Sight, Standing, built_in
 from airflow_rollback_provider.effects.python import call_back, digest_of

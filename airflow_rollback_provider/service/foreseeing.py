@@ -9,7 +9,8 @@ from itertools import groupby
 from airflow_rollback_provider.backends.rows.undo import conflict_problem
 from airflow_rollback_provider.core.errors import Code, RollbackError
 from airflow_rollback_provider.core.folding import folded, sum_outcomes, sum_plans
-from airflow_rollback_provider.core.plans import TableOutcome, TablePlan, UndoOutcome, left_behind
+from airflow_rollback_provider.core.outcomes import TableOutcome, UndoOutcome, left_behind
+from airflow_rollback_provider.core.plans import TablePlan
 from airflow_rollback_provider.core.saga import Saga, State, StepState
 from airflow_rollback_provider.effects.dag_run import run_of
 from airflow_rollback_provider.service import run_judging

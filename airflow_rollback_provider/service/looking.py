@@ -10,7 +10,7 @@ from airflow_rollback_provider.core.changes import Limits
 from airflow_rollback_provider.core.downstream import BlastRadius
 from airflow_rollback_provider.core.errors import Code, Problem, RollbackError
 from airflow_rollback_provider.core.folding import folded
-from airflow_rollback_provider.core.plans import NO_CONFLICT, Reason, SampleRow
+from airflow_rollback_provider.core.outcomes import NO_CONFLICT, Reason, SampleRow
 from airflow_rollback_provider.core.saga import Saga, StepState
 from airflow_rollback_provider.service import proposal_text
 from airflow_rollback_provider.service.assets import Assets, ran_through_airflow

@@ -6,7 +6,8 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from airflow_rollback_provider.core.events import Action
-from airflow_rollback_provider.core.plans import REASONS, Reason, TablePlan, UndoOutcome, UndoPlan
+from airflow_rollback_provider.core.outcomes import REASONS, Reason, UndoOutcome
+from airflow_rollback_provider.core.plans import TablePlan, UndoPlan
 from airflow_rollback_provider.core.saga import Saga, State, StepState
 from airflow_rollback_provider.service import second_line
 

@@ -8,7 +8,8 @@ from airflow_rollback_provider.backends import backend_for
 from airflow_rollback_provider.backends.base import UndoRequest
 from airflow_rollback_provider.core.approvals import Intent
 from airflow_rollback_provider.core.errors import Code, RollbackError
-from airflow_rollback_provider.core.plans import UndoOutcome, UndoPlan
+from airflow_rollback_provider.core.outcomes import UndoOutcome
+from airflow_rollback_provider.core.plans import UndoPlan
 from airflow_rollback_provider.core.policy import Consequence, in_order
 from airflow_rollback_provider.core.saga import Saga, State, StepState
 from airflow_rollback_provider.core.step_names import whole_step

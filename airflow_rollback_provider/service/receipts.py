@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from airflow_rollback_provider.core.errors import Code, RollbackError
 from airflow_rollback_provider.core.events import Action
-from airflow_rollback_provider.core.plans import UndoOutcome
+from airflow_rollback_provider.core.outcomes import UndoOutcome
 from airflow_rollback_provider.core.saga import Saga, StepState
 from airflow_rollback_provider.service.journal import Journal
 

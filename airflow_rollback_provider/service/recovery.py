@@ -9,7 +9,7 @@ from airflow_rollback_provider.backends import backend_for
 from airflow_rollback_provider.backends.base import ABORTED, BY_HAND, Backend
 from airflow_rollback_provider.core.changes import Limits
 from airflow_rollback_provider.core.errors import RollbackError
-from airflow_rollback_provider.core.plans import UndoOutcome
+from airflow_rollback_provider.core.outcomes import UndoOutcome
 from airflow_rollback_provider.core.saga import Saga
 from airflow_rollback_provider.service.closing import recover
 from airflow_rollback_provider.service.journal import Journal

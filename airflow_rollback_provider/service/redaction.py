@@ -11,7 +11,8 @@ from typing import Any
 from airflow_rollback_provider import sql
 from airflow_rollback_provider.core.codec import dump
 from airflow_rollback_provider.core.errors import Code, RollbackError
-from airflow_rollback_provider.core.plans import TablePlan, UndoOutcome, UndoPlan
+from airflow_rollback_provider.core.outcomes import UndoOutcome
+from airflow_rollback_provider.core.plans import TablePlan, UndoPlan
 
 _SECRET_NAME = re.compile(r"passw(or)?d|secret|token|api_?key|private_key|credential", re.I)
 _IN_A_COMMAND = re.compile(

@@ -9,7 +9,8 @@ from airflow_rollback_provider.core.downstream import BlastRadius, Refresh
 from airflow_rollback_provider.core.errors import Problem
 from airflow_rollback_provider.core.folding import folded
 from airflow_rollback_provider.core.migrations import Classified
-from airflow_rollback_provider.core.plans import UndoOutcome, UndoPlan
+from airflow_rollback_provider.core.outcomes import UndoOutcome
+from airflow_rollback_provider.core.plans import UndoPlan
 from airflow_rollback_provider.core.saga import Saga, State, StepState
 
 

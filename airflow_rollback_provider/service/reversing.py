@@ -12,7 +12,7 @@ from airflow_rollback_provider.core.changes import (
 from airflow_rollback_provider.core.downstream import Refresh
 from airflow_rollback_provider.core.errors import Code, Problem, RollbackError
 from airflow_rollback_provider.core.folding import folded
-from airflow_rollback_provider.core.plans import MOST_RULINGS, UNDO_MODES, Rulings
+from airflow_rollback_provider.core.rulings import MOST_RULINGS, UNDO_MODES, Rulings
 from airflow_rollback_provider.core.saga import (
     Saga,
 )

@@ -8,7 +8,7 @@ from dataclasses import replace
 from airflow_rollback_provider.core.dag_runs import ChildRun, RunControl, RunSight, parent_of
 from airflow_rollback_provider.core.errors import Code, Problem, RollbackError
 from airflow_rollback_provider.core.events import Action
-from airflow_rollback_provider.core.plans import UndoOutcome
+from airflow_rollback_provider.core.outcomes import UndoOutcome
 from airflow_rollback_provider.core.saga import Saga, State
 from airflow_rollback_provider.effects.dag_run import Tasks
 from airflow_rollback_provider.service.family import ancestors, children, descendants, notes

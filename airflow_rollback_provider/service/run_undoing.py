@@ -11,7 +11,7 @@ from airflow_rollback_provider.core.changes import Limits
 from airflow_rollback_provider.core.dag_runs import FINISHED, ChildRun, RunSight
 from airflow_rollback_provider.core.errors import Code, RollbackError
 from airflow_rollback_provider.core.events import Action
-from airflow_rollback_provider.core.plans import UndoOutcome
+from airflow_rollback_provider.core.outcomes import UndoOutcome
 from airflow_rollback_provider.core.saga import Saga, Stop
 from airflow_rollback_provider.effects.dag_run import Tasks
 from airflow_rollback_provider.service import run_judging

@@ -13,7 +13,7 @@ from airflow_rollback_provider.core.changes import Limits
 from airflow_rollback_provider.core.downstream import Refresh
 from airflow_rollback_provider.core.errors import Code, Problem, RollbackError, unexpected
 from airflow_rollback_provider.core.events import Action, Event
-from airflow_rollback_provider.core.plans import UndoOutcome
+from airflow_rollback_provider.core.outcomes import UndoOutcome
 from airflow_rollback_provider.core.saga import Saga, State
 from airflow_rollback_provider.service import notices, retention
 from airflow_rollback_provider.service.approving import is_unused

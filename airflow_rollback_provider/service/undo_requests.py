@@ -7,7 +7,9 @@ from dataclasses import dataclass, field, replace
 
 from airflow_rollback_provider.backends.base import UndoRequest
 from airflow_rollback_provider.core.errors import Code, Problem, RollbackError
-from airflow_rollback_provider.core.plans import PLAN_VERSION, Rulings, TablePlan, UndoOutcome
+from airflow_rollback_provider.core.outcomes import UndoOutcome
+from airflow_rollback_provider.core.plans import PLAN_VERSION, TablePlan
+from airflow_rollback_provider.core.rulings import Rulings
 from airflow_rollback_provider.core.saga import Saga, StepState
 from airflow_rollback_provider.service.journal import Journal, new_id
 from airflow_rollback_provider.service.lineage import overlapping

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 from airflow_rollback_provider.core.errors import Code, Problem, RollbackError
 from airflow_rollback_provider.core.events import Action
-from airflow_rollback_provider.core.plans import UndoOutcome
+from airflow_rollback_provider.core.outcomes import UndoOutcome
 from airflow_rollback_provider.core.saga import Saga, StepState
 from airflow_rollback_provider.effects.dag_run import run_of
 from airflow_rollback_provider.service.batching import Pace

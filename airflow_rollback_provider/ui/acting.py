@@ -10,7 +10,7 @@ from pydantic import BaseModel, ConfigDict, Field
 from airflow_rollback_provider.core.approvals import Answer, Choice, Verdict
 from airflow_rollback_provider.core.codec import dump
 from airflow_rollback_provider.core.errors import Code, RollbackError
-from airflow_rollback_provider.core.plans import MOST_RULINGS, Rulings
+from airflow_rollback_provider.core.rulings import MOST_RULINGS, Rulings
 from airflow_rollback_provider.core.saga import Saga
 from airflow_rollback_provider.service.family import descendants
 from airflow_rollback_provider.service.paging import require_waiting

@@ -8,7 +8,7 @@ from typing import Any
 from fastapi import HTTPException
 
 from airflow_rollback_provider.core.errors import RollbackError
-from airflow_rollback_provider.core.plans import NO_CONFLICT, Reason, TableOutcome, left_behind
+from airflow_rollback_provider.core.outcomes import NO_CONFLICT, Reason, TableOutcome, left_behind
 from airflow_rollback_provider.ui.reading import Reading
 
 SETTLED_BY_ROW = 100

@@ -16,7 +16,7 @@ from fastapi.responses import HTMLResponse
 
 from airflow_rollback_provider import __version__
 from airflow_rollback_provider.core.codec import dump
-from airflow_rollback_provider.core.plans import NO_CONFLICT, REASONS
+from airflow_rollback_provider.core.outcomes import NO_CONFLICT, REASONS
 from airflow_rollback_provider.core.policy import class_of
 from airflow_rollback_provider.core.saga import State
 from airflow_rollback_provider.service.narration import span, statements

@@ -9,7 +9,7 @@ from urllib.parse import urlsplit
 
 import pytest
 
-from airflow_rollback_provider.core.plans import REASONS, Reason
+from airflow_rollback_provider.core.outcomes import REASONS, Reason
 from tests.cli.driver import DOUBLE, DOUBLED, ORIGINAL
 
 

@@ -8,7 +8,7 @@ from airflow_rollback_provider.backends.duckdb import session
 from airflow_rollback_provider.backends.rows import markers
 from airflow_rollback_provider.backends.transactional import TransactionalBackend
 from airflow_rollback_provider.core.errors import Code, RollbackError
-from airflow_rollback_provider.core.plans import UndoOutcome
+from airflow_rollback_provider.core.outcomes import UndoOutcome
 from airflow_rollback_provider.ledger.schema import ENTRIES
 from airflow_rollback_provider.service import lifecycle, sweeping
 from airflow_rollback_provider.service.steps import StepRunner

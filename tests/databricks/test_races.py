@@ -9,7 +9,7 @@ from databricks.sql.exc import RequestError
 
 from airflow_rollback_provider.core.changes import Backfill, Slice
 from airflow_rollback_provider.core.errors import Code, Problem, RollbackError
-from airflow_rollback_provider.core.plans import Reason
+from airflow_rollback_provider.core.outcomes import Reason
 from airflow_rollback_provider.core.saga import State
 from airflow_rollback_provider.testing.conformance.base import D1, D2, ON_D2, ROW1, ROW2, ROW3, S0
 from airflow_rollback_provider.testing.faults import Killed, die

@@ -8,7 +8,8 @@ import pytest
 
 from airflow_rollback_provider.core.changes import Backfill, Slice
 from airflow_rollback_provider.core.errors import Code
-from airflow_rollback_provider.core.plans import Reason, Rulings
+from airflow_rollback_provider.core.outcomes import Reason
+from airflow_rollback_provider.core.rulings import Rulings
 from airflow_rollback_provider.core.saga import State
 from airflow_rollback_provider.testing.conformance import model
 from airflow_rollback_provider.testing.conformance.base import D1, D2, ROW1, ROW2, ROW3, S0

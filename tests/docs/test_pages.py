@@ -11,7 +11,7 @@ import pytest
 
 from airflow_rollback_provider.cli.grammar import parse
 from airflow_rollback_provider.core.errors import Code
-from airflow_rollback_provider.core.plans import Reason
+from airflow_rollback_provider.core.outcomes import Reason
 from airflow_rollback_provider.provider_info import OPTIONS
 
 ROOT = Path(__file__).parents[2]

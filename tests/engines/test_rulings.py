@@ -6,7 +6,7 @@ from airflow_rollback_provider.core.changes import Batch
 from airflow_rollback_provider.core.errors import Code, RollbackError
 from airflow_rollback_provider.core.events import Action
 from airflow_rollback_provider.core.folding import folded
-from airflow_rollback_provider.core.plans import MOST_RULINGS, Rulings
+from airflow_rollback_provider.core.rulings import MOST_RULINGS, Rulings
 from airflow_rollback_provider.core.saga import State
 from airflow_rollback_provider.testing.conformance.base import ADD_ROW3, D1, D2, ROW1, ROW2, S0, ZERO
 

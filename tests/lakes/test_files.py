@@ -9,7 +9,7 @@ import pytest
 
 from airflow_rollback_provider.checks import Expectations, SqlCheck, VolumeCheck
 from airflow_rollback_provider.core.changes import Backfill, Slice
-from airflow_rollback_provider.core.plans import Reason
+from airflow_rollback_provider.core.outcomes import Reason
 from airflow_rollback_provider.core.saga import State
 from airflow_rollback_provider.testing.trial import reasons_of
 from tests.lakes.kit import data_files, notes_of

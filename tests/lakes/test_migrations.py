@@ -8,7 +8,7 @@ from airflow_rollback_provider.checks import Contract
 from airflow_rollback_provider.core.changes import Step
 from airflow_rollback_provider.core.errors import Code
 from airflow_rollback_provider.core.lakes import KEY_PROPERTY
-from airflow_rollback_provider.core.plans import Reason
+from airflow_rollback_provider.core.outcomes import Reason
 from airflow_rollback_provider.core.saga import State
 from airflow_rollback_provider.testing.conformance.base import ADD_ROW3, D1, D2, ROW3, S0
 from airflow_rollback_provider.testing.trial import reasons_of

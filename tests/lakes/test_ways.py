@@ -7,7 +7,7 @@ from airflow_rollback_provider.backends.iceberg.version import IcebergVersion
 from airflow_rollback_provider.core.changes import Slice
 from airflow_rollback_provider.core.errors import Code
 from airflow_rollback_provider.core.events import Action
-from airflow_rollback_provider.core.plans import Reason
+from airflow_rollback_provider.core.outcomes import Reason
 from airflow_rollback_provider.core.saga import State
 from airflow_rollback_provider.testing.conformance.base import ADD_ROW3, D1, D2, ROW2, ROW3, S0, ZERO, ZEROED
 from airflow_rollback_provider.testing.faults import Killed

@@ -24,8 +24,9 @@ from airflow_rollback_provider.core.changes import Backfill, BatchPart, Change, 
 from airflow_rollback_provider.core.checks import Reader
 from airflow_rollback_provider.core.lakes import MARK_VARIABLE, Needs, Vacuumed
 from airflow_rollback_provider.core.migrations import MigrationPart
+from airflow_rollback_provider.core.outcomes import UndoOutcome
 from airflow_rollback_provider.core.outside import Protected, Window
-from airflow_rollback_provider.core.plans import TablePlan, UndoOutcome, UndoPlan
+from airflow_rollback_provider.core.plans import TablePlan, UndoPlan
 from airflow_rollback_provider.core.ports import Progress, Source
 
 _NO_CHANGE = "SELECT 1"

@@ -19,7 +19,8 @@ from airflow_rollback_provider.backends.warehouse.tables import WarehouseTable
 from airflow_rollback_provider.backends.warehouse.undo import Undo
 from airflow_rollback_provider.backends.warehouse.writing import as_if_written, mismatches
 from airflow_rollback_provider.core.errors import Code, RollbackError
-from airflow_rollback_provider.core.plans import UndoOutcome, UndoPlan
+from airflow_rollback_provider.core.outcomes import UndoOutcome
+from airflow_rollback_provider.core.plans import UndoPlan
 
 
 class Judged:

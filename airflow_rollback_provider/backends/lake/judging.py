@@ -20,7 +20,8 @@ from airflow_rollback_provider.backends.rows.subject import map_subject
 from airflow_rollback_provider.backends.rows.undo import Undo, damaged
 from airflow_rollback_provider.core.errors import Code, RollbackError
 from airflow_rollback_provider.core.lakes import LakePoint
-from airflow_rollback_provider.core.plans import TablePlan, UndoOutcome, UndoPlan
+from airflow_rollback_provider.core.outcomes import UndoOutcome
+from airflow_rollback_provider.core.plans import TablePlan, UndoPlan
 from airflow_rollback_provider.sql.scans import condition_filter
 
 T = TypeVar("T")

@@ -16,7 +16,8 @@ from airflow_rollback_provider.backends.lake.ways import Way, choose
 from airflow_rollback_provider.backends.rows.session import Violation
 from airflow_rollback_provider.backends.rows.transactions import refused
 from airflow_rollback_provider.core.errors import RollbackError
-from airflow_rollback_provider.core.plans import TableOutcome, TablePlan, UndoOutcome
+from airflow_rollback_provider.core.outcomes import TableOutcome, UndoOutcome
+from airflow_rollback_provider.core.plans import TablePlan
 
 
 def rehearse(site: Site, requests: Sequence[UndoRequest]) -> list[UndoOutcome]:

@@ -20,7 +20,7 @@ from airflow_rollback_provider.backends.lake.ways import choose, version_after
 from airflow_rollback_provider.backends.rows.undo import conflict_problem
 from airflow_rollback_provider.core.errors import Code, RollbackError
 from airflow_rollback_provider.core.names import split_name
-from airflow_rollback_provider.core.plans import Reason, TableOutcome, UndoOutcome
+from airflow_rollback_provider.core.outcomes import Reason, TableOutcome, UndoOutcome
 
 _CLEAR = (
     "Set their values to NULL, or undo the sagas that wrote them, and undo again. Overwriting drops no values here."

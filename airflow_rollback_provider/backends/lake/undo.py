@@ -20,7 +20,7 @@ from airflow_rollback_provider.backends.rows.session import Violation
 from airflow_rollback_provider.backends.rows.transactions import refused
 from airflow_rollback_provider.core.errors import Code, RollbackError
 from airflow_rollback_provider.core.lakes import LakePoint
-from airflow_rollback_provider.core.plans import UndoOutcome
+from airflow_rollback_provider.core.outcomes import UndoOutcome
 
 NOT_THE_SAME = "the version before the step does not hold exactly what the undo must leave"
 

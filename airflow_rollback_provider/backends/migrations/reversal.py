@@ -15,7 +15,8 @@ from airflow_rollback_provider.backends.rows.undo import Undo, conflict_problem
 from airflow_rollback_provider.core.errors import Code, Problem, RollbackError
 from airflow_rollback_provider.core.migrations import Recast
 from airflow_rollback_provider.core.names import quote
-from airflow_rollback_provider.core.plans import Reason, TableOutcome, UndoOutcome, whole_table
+from airflow_rollback_provider.core.outcomes import Reason, TableOutcome, UndoOutcome
+from airflow_rollback_provider.core.plans import whole_table
 from airflow_rollback_provider.core.tables import Column
 
 NAMED = 4

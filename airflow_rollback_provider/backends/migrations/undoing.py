@@ -16,7 +16,7 @@ from airflow_rollback_provider.backends.migrations.reversal import Blocked, Reve
 from airflow_rollback_provider.backends.rows.markers import commit_with_marker, read_marker
 from airflow_rollback_provider.core.errors import Code, RollbackError
 from airflow_rollback_provider.core.migrations import REHEARSE_ROWS
-from airflow_rollback_provider.core.plans import UndoOutcome
+from airflow_rollback_provider.core.outcomes import UndoOutcome
 
 Checksums = dict[str, tuple[int, int]]
 

@@ -12,7 +12,7 @@ from airflow_rollback_provider.backends.rows.rules import ForeignKey, Unique
 from airflow_rollback_provider.backends.rows.saved import positions
 from airflow_rollback_provider.backends.rows.spelling import Spelling, all_of, any_of, commas, equal
 from airflow_rollback_provider.backends.rows.subject import Subject
-from airflow_rollback_provider.core.plans import Reason
+from airflow_rollback_provider.core.outcomes import Reason
 from airflow_rollback_provider.core.tables import Table
 
 _STAYS = "act IN ('insert', 'update')"

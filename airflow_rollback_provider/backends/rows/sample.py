@@ -9,7 +9,7 @@ from airflow_rollback_provider.backends.rows.session import Session
 from airflow_rollback_provider.backends.rows.spelling import commas
 from airflow_rollback_provider.backends.rows.subject import Subject
 from airflow_rollback_provider.backends.rows.verdicts import IN_CONFLICT, seal
-from airflow_rollback_provider.core.plans import SampleRow
+from airflow_rollback_provider.core.outcomes import SampleRow
 
 MAX_CELL = 200
 CHANGES = {"i": "inserted", "u": "updated", "d": "deleted"}

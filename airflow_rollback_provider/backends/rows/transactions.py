@@ -12,7 +12,8 @@ from airflow_rollback_provider.backends.rows.session import Beyond, Contention, 
 from airflow_rollback_provider.backends.rows.subject import find_table
 from airflow_rollback_provider.backends.rows.undo import Undo
 from airflow_rollback_provider.core.errors import Code, Problem, RollbackError
-from airflow_rollback_provider.core.plans import Reason, TableOutcome, UndoOutcome, UndoPlan
+from airflow_rollback_provider.core.outcomes import Reason, TableOutcome, UndoOutcome
+from airflow_rollback_provider.core.plans import UndoPlan
 from airflow_rollback_provider.core.tables import Table
 
 

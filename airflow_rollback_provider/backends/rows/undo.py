@@ -24,15 +24,8 @@ from airflow_rollback_provider.backends.rows.session import Beyond, Session
 from airflow_rollback_provider.backends.rows.spelling import commas
 from airflow_rollback_provider.backends.rows.subject import Subject
 from airflow_rollback_provider.core.errors import Code, Problem, RollbackError
-from airflow_rollback_provider.core.plans import (
-    REASONS,
-    Reason,
-    TableOutcome,
-    TablePlan,
-    UndoOutcome,
-    UndoPlan,
-    left_behind,
-)
+from airflow_rollback_provider.core.outcomes import REASONS, Reason, TableOutcome, UndoOutcome, left_behind
+from airflow_rollback_provider.core.plans import TablePlan, UndoPlan
 from airflow_rollback_provider.core.tables import Table
 
 MENDING_ROUNDS = 2

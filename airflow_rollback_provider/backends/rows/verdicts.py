@@ -17,7 +17,7 @@ from airflow_rollback_provider.backends.rows.choices import LEFT, Choices, seal_
 from airflow_rollback_provider.backends.rows.saved import census_name, census_of, other_keys, positions, rest_hash
 from airflow_rollback_provider.backends.rows.spelling import all_of, any_of, cells, commas, equal, numbered
 from airflow_rollback_provider.backends.rows.subject import Subject
-from airflow_rollback_provider.core.plans import Reason
+from airflow_rollback_provider.core.outcomes import Reason
 
 IN_CONFLICT = "verdict NOT IN ('clean', 'done')"
 

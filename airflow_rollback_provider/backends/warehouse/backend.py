@@ -24,8 +24,9 @@ from airflow_rollback_provider.core.changes import Backfill, BatchPart, Listener
 from airflow_rollback_provider.core.checks import Reader
 from airflow_rollback_provider.core.errors import Code, RollbackError
 from airflow_rollback_provider.core.migrations import MigrationPart
+from airflow_rollback_provider.core.outcomes import SampleRow, UndoOutcome
 from airflow_rollback_provider.core.outside import Protected, Window
-from airflow_rollback_provider.core.plans import SampleRow, TablePlan, UndoOutcome, UndoPlan
+from airflow_rollback_provider.core.plans import TablePlan, UndoPlan
 
 
 class WarehouseBackend(ConnectedBackend):

@@ -15,7 +15,7 @@ from airflow_rollback_provider.backends.warehouse.sample import read_sample
 from airflow_rollback_provider.backends.warehouse.session import Warehouse
 from airflow_rollback_provider.backends.warehouse.undo import Undo
 from airflow_rollback_provider.core.checks import Reader
-from airflow_rollback_provider.core.plans import SampleRow
+from airflow_rollback_provider.core.outcomes import SampleRow
 
 
 class ConnectedBackend(Backend):

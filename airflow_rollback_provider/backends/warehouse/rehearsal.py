@@ -11,7 +11,7 @@ from airflow_rollback_provider.backends.warehouse.tables import WarehouseTable
 from airflow_rollback_provider.backends.warehouse.undo import Undo
 from airflow_rollback_provider.backends.warehouse.writing import as_if_written
 from airflow_rollback_provider.core.errors import Code, RollbackError
-from airflow_rollback_provider.core.plans import TableOutcome, UndoOutcome
+from airflow_rollback_provider.core.outcomes import TableOutcome, UndoOutcome
 
 
 def rehearse(

@@ -11,7 +11,7 @@ from airflow_rollback_provider.backends.rows.spelling import commas
 from airflow_rollback_provider.backends.rows.verdicts import IN_CONFLICT
 from airflow_rollback_provider.backends.warehouse.reversal import Reversal
 from airflow_rollback_provider.backends.warehouse.verdicts import numbers, seal
-from airflow_rollback_provider.core.plans import SampleRow
+from airflow_rollback_provider.core.outcomes import SampleRow
 
 
 def read_sample(reversal: Reversal, limit: int, merged_only: bool) -> list[SampleRow]:

@@ -19,7 +19,8 @@ from airflow_rollback_provider.backends.warehouse.spelling import count_where
 from airflow_rollback_provider.backends.warehouse.subject import map_subject
 from airflow_rollback_provider.backends.warehouse.tables import WarehouseTable
 from airflow_rollback_provider.core.errors import Code, RollbackError
-from airflow_rollback_provider.core.plans import TableOutcome, TablePlan, UndoOutcome, UndoPlan
+from airflow_rollback_provider.core.outcomes import TableOutcome, UndoOutcome
+from airflow_rollback_provider.core.plans import TablePlan, UndoPlan
 
 
 class Undo:

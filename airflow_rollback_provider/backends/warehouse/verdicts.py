@@ -17,7 +17,7 @@ from airflow_rollback_provider.backends.rows.spelling import all_of, any_of, cel
 from airflow_rollback_provider.backends.warehouse.patch import census
 from airflow_rollback_provider.backends.warehouse.reach import with_keys
 from airflow_rollback_provider.backends.warehouse.subject import Subject
-from airflow_rollback_provider.core.plans import Reason
+from airflow_rollback_provider.core.outcomes import Reason
 
 VANISHED = "op = 'i' AND NOT present"
 

@@ -8,7 +8,7 @@ import pytest
 
 from airflow_rollback_provider.core.changes import Backfill, Slice
 from airflow_rollback_provider.core.errors import Code
-from airflow_rollback_provider.core.plans import Reason
+from airflow_rollback_provider.core.outcomes import Reason
 from airflow_rollback_provider.core.saga import State
 from airflow_rollback_provider.testing.conformance.base import (
     ZERO,

@@ -5,7 +5,7 @@ from __future__ import annotations
 import pytest
 
 from airflow_rollback_provider.core.errors import Code, RollbackError
-from airflow_rollback_provider.core.plans import Reason
+from airflow_rollback_provider.core.outcomes import Reason
 from airflow_rollback_provider.core.saga import SagaSpec, State
 from airflow_rollback_provider.testing.conformance.base import (
     ADD_ROW3,

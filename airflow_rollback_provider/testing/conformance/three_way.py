@@ -8,7 +8,8 @@ import pytest
 
 from airflow_rollback_provider.core.changes import Slice, SqlChange
 from airflow_rollback_provider.core.errors import Code
-from airflow_rollback_provider.core.plans import Reason, Rulings
+from airflow_rollback_provider.core.outcomes import Reason
+from airflow_rollback_provider.core.rulings import Rulings
 from airflow_rollback_provider.core.saga import State
 from airflow_rollback_provider.service.results import Result
 from airflow_rollback_provider.testing.conformance.base import (

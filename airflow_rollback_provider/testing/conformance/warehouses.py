@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from airflow_rollback_provider.core.changes import Batch, Slice
 from airflow_rollback_provider.core.errors import Code
-from airflow_rollback_provider.core.plans import Reason
+from airflow_rollback_provider.core.outcomes import Reason
 from airflow_rollback_provider.core.saga import State
 from airflow_rollback_provider.testing.conformance.base import (
     ADD_ROW3,

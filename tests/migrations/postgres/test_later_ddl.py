@@ -5,7 +5,7 @@ from __future__ import annotations
 import pytest
 
 from airflow_rollback_provider.core.errors import Code
-from airflow_rollback_provider.core.plans import Reason
+from airflow_rollback_provider.core.outcomes import Reason
 from airflow_rollback_provider.core.saga import State
 from airflow_rollback_provider.testing.trial import reasons_of
 from tests.migrations.postgres.cases import ENUM, FUNCTION, GENERATED, PARTITIONS, SHOUT, VIEWS, each

@@ -6,7 +6,7 @@ import pytest
 
 from airflow_rollback_provider.core.errors import Code
 from airflow_rollback_provider.core.migrations import Migration
-from airflow_rollback_provider.core.plans import Reason
+from airflow_rollback_provider.core.outcomes import Reason
 from airflow_rollback_provider.core.saga import State
 from airflow_rollback_provider.testing.conformance.base import ADD_ROW3, S0
 from airflow_rollback_provider.testing.trial import reasons_of

@@ -29,7 +29,8 @@ from airflow_rollback_provider.core.changes import SqlChange
 from airflow_rollback_provider.core.checks import Reader
 from airflow_rollback_provider.core.errors import Code, RollbackError
 from airflow_rollback_provider.core.migrations import MigrationPart, Mode, Role
-from airflow_rollback_provider.core.plans import TablePlan, UndoOutcome, UndoPlan
+from airflow_rollback_provider.core.outcomes import UndoOutcome
+from airflow_rollback_provider.core.plans import TablePlan, UndoPlan
 from airflow_rollback_provider.sql.warehouse_ddl import read_ddl
 from airflow_rollback_provider.sql.warehouse_ddl_parts import cut
 

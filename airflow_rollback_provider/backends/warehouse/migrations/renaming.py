@@ -14,7 +14,7 @@ from airflow_rollback_provider.backends.warehouse.migrations.verdict import drif
 from airflow_rollback_provider.core.codec import dump, load
 from airflow_rollback_provider.core.errors import Code, RollbackError
 from airflow_rollback_provider.core.migrations import Inverse, Shape, Shift
-from airflow_rollback_provider.core.plans import UndoOutcome
+from airflow_rollback_provider.core.outcomes import UndoOutcome
 
 
 def renames_back(engine: Definitions, shifts: tuple[Shift, ...]) -> list[str]:

@@ -23,7 +23,7 @@ from airflow_rollback_provider.backends.warehouse.migrations.verdict import Task
 from airflow_rollback_provider.core.codec import dump, load
 from airflow_rollback_provider.core.errors import Code, RollbackError
 from airflow_rollback_provider.core.migrations import Inverse, Shape, Shift
-from airflow_rollback_provider.core.plans import UndoOutcome
+from airflow_rollback_provider.core.outcomes import UndoOutcome
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,7 @@ from airflow_rollback_provider.backends.warehouse.migrations.rows import Refill,
 from airflow_rollback_provider.backends.warehouse.migrations.shapes import KEPT, LATE, Address, Expects
 from airflow_rollback_provider.core.errors import Code, Problem, RollbackError
 from airflow_rollback_provider.core.migrations import Field, Shape, Shift
-from airflow_rollback_provider.core.plans import Reason, TableOutcome, UndoOutcome
+from airflow_rollback_provider.core.outcomes import Reason, TableOutcome, UndoOutcome
 
 _OVERWRITABLE = {Reason.WOULD_DROP, Reason.UNSURE, Reason.KEY_MOVED, Reason.COUNT_MOVED, Reason.KEY_REPEATED}
 

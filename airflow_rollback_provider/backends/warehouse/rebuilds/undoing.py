@@ -25,7 +25,8 @@ from airflow_rollback_provider.backends.warehouse.undo import Undo
 from airflow_rollback_provider.core.codec import dump, load
 from airflow_rollback_provider.core.errors import Code, RollbackError
 from airflow_rollback_provider.core.migrations import Inverse, Shape, Shift
-from airflow_rollback_provider.core.plans import Reason, TablePlan, UndoOutcome, UndoPlan
+from airflow_rollback_provider.core.outcomes import Reason, UndoOutcome
+from airflow_rollback_provider.core.plans import TablePlan, UndoPlan
 
 _NOT_COMPILING = {Code.BAD_SQL, Code.NO_TABLE, Code.NO_COLUMN, Code.STATEMENT_FAILED}
 _UNCHANGED = (", so nothing was changed", " Nothing was changed.")
