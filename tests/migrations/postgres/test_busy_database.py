@@ -116,7 +116,7 @@ def cut_off_build(pg, saga_id):
     """End the build's own session while it waits for a writer, when its index exists and is not valid."""
     building = f"{WAITING} AND query ILIKE 'CREATE INDEX CONCURRENTLY%' AND EXISTS ({INDEXES})"
     work = partial(pg.client.run_step, saga_id, pg.step(BUILD))
-    with blocked_by(pg.db, "UPDATE t SET amt = amt", work, building) as build:
+    with blocked_by(pg.db, "UPDATE t SET amt = amt", work, until=building) as build:
         pg.db.execute(ADD_ROW3, "DELETE FROM t WHERE id = 3")
         assert pg.db.query(f"SELECT pg_terminate_backend(pid, 10000) FROM ({building}) b") == [(True,)]
     with pytest.raises(RollbackError):
