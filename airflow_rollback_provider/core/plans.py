@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import hashlib
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from airflow_rollback_provider.core.lakes import LakePoint
@@ -69,6 +69,11 @@ class TablePlan:
     @property
     def rows(self) -> int:
         return self.inserted + self.updated + self.deleted
+
+    @property
+    def inverse(self) -> TablePlan:
+        """The same saved rows, read the other way. It has no tally."""
+        return replace(self, inverted=True, inserted=self.deleted, deleted=self.inserted, census=0, partitions=())
 
     @property
     def token(self) -> str:

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
+
+from airflow_rollback_provider import _lazy_names
 
 if TYPE_CHECKING:
     from airflow_rollback_provider.operators.alembic_upgrade import AlembicUpgradeOperator
@@ -40,8 +41,4 @@ _HOMES = {
     "VacuumOperator": "vacuum",
 }
 
-
-def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+__getattr__ = _lazy_names(__name__, _HOMES)

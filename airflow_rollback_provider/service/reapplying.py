@@ -137,8 +137,4 @@ def _inverse(saga: Saga, step: StepState) -> UndoPlan:
             "and which were which is not recorded.",
             "Run the original change again.",
         )
-    tables = tuple(
-        replace(table, inverted=True, inserted=table.deleted, deleted=table.inserted, census=0, partitions=())
-        for table in step.plan.tables
-    )
-    return replace(step.plan, tables=tables, sequences={})
+    return replace(step.plan, tables=tuple(table.inverse for table in step.plan.tables), sequences={})

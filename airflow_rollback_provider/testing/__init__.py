@@ -6,8 +6,9 @@ Every pytest run imports this package for its plugin, so the names load on first
 from __future__ import annotations
 
 from contextlib import suppress
-from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
+
+from airflow_rollback_provider import _lazy_names
 
 if TYPE_CHECKING:
     from airflow_rollback_provider.core.approvals import Answer
@@ -19,19 +20,15 @@ if TYPE_CHECKING:
 __all__ = ["Answer", "Drill", "DrillFailed", "DrillWarning", "answering", "dag_tests"]
 
 _HOMES = {
-    "Answer": "core.approvals",
-    "Drill": "testing.drills.drill",
-    "DrillFailed": "testing.drills.verdict",
-    "DrillWarning": "testing.drills.verdict",
-    "answering": "testing.approvals",
-    "dag_tests": "testing.integrity",
+    "Answer": ".core.approvals",
+    "Drill": "drills.drill",
+    "DrillFailed": "drills.verdict",
+    "DrillWarning": "drills.verdict",
+    "answering": "approvals",
+    "dag_tests": "integrity",
 }
 
-
-def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(import_module(f"airflow_rollback_provider.{_HOMES[name]}"), name)
+__getattr__ = _lazy_names(__name__, _HOMES)
 
 
 with suppress(ImportError):

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import date, timedelta
 
@@ -106,6 +105,3 @@ class Table:
 
 def _same(statement: str) -> Change:
     return Change((statement,), statement)
-
-
-Work = Callable[[Table, int], Change]

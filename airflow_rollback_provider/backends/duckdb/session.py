@@ -187,9 +187,8 @@ class DuckDBSession(Session):
                 for statement in self.spell.set(self.settings()):
                     fresh.execute(statement)
                 chosen = f"rowid BETWEEN {first} AND {last} AND rowid IN (SELECT unnest(CAST($1 AS BIGINT[])))"
-                if fresh.execute(f"SELECT sum({digest}) FROM {self.spell.scan(table, chosen)} x", [ids]).fetchall() != [
-                    (saved,)
-                ]:
+                now = fresh.execute(f"SELECT sum({digest}) FROM {self.spell.scan(table, chosen)} x", [ids])
+                if now.fetchall() != [(saved,)]:
                     raise Contention
 
     def has_store(self) -> bool:

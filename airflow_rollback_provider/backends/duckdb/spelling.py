@@ -73,7 +73,7 @@ class DuckDBSpelling(Spelling):
         return f"CAST(hash({commas(values or ['0'])}) >> 2 AS BIGINT)"
 
     def digest_term(self, row: Sequence[Cell]) -> str:
-        """MD5 is a third of the work of SHA-256, and no weaker once either is cut to 60 bits and summed."""
+        """MD5 is quicker than SHA-256, and no weaker once either is cut to 60 bits and summed."""
         parts = (
             cell.sql if _is_exact(cell.column) and cell.column.type != "BLOB" else f"strlen({text}), ':', {text}"
             for cell in row

@@ -183,8 +183,7 @@ def census_name(plan: TablePlan) -> str:
 
 def mirrored(session: Session, table: Table, plan: TablePlan) -> TablePlan:
     """The plan of an undo that reversed every saved row exactly. Read the other way, the same rows serve."""
-    plan = replace(plan, inverted=True, inserted=plan.deleted, deleted=plan.inserted, census=0, partitions=())
-    return _take_census(session, table, plan) if plan.inserted else plan
+    return _take_census(session, table, plan.inverse) if plan.deleted else plan.inverse
 
 
 def _take_census(session: Session, table: Table, plan: TablePlan) -> TablePlan:
