@@ -1,5 +1,6 @@
 """What a user's SQL writes, and how values get into it. Nothing here talks to a database."""
 
+from airflow_rollback_provider.sql.comparisons import comparisons
 from airflow_rollback_provider.sql.conditions import Condition, is_lasting
 from airflow_rollback_provider.sql.files import read_text
 from airflow_rollback_provider.sql.layouts import MigrationFile, left_out, read_migrations
@@ -21,6 +22,7 @@ __all__ = [
     "bind_all",
     "check_condition",
     "check_query",
+    "comparisons",
     "disjoint",
     "is_lasting",
     "is_migration",

@@ -8,6 +8,7 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from airflow_rollback_provider import SqlCheck
+from airflow_rollback_provider.backends.duckdb import races
 from airflow_rollback_provider.backends.duckdb import session as duckdb_session
 from airflow_rollback_provider.core.changes import Backfill, Batch, Slice
 from airflow_rollback_provider.core.errors import Code
@@ -93,7 +94,7 @@ def test_an_update_under_our_delete_is_seen_on_any_page(duck, monkeypatch):
         theirs.clear()
         unraced(*arguments)
 
-    monkeypatch.setattr(duckdb_session, "_IDS_AT_ONCE", 1)
+    monkeypatch.setattr(races, "IDS_AT_ONCE", 1)
     monkeypatch.setattr(duckdb_session.DuckDBSession, "require_unraced", raced)
     duck.undo(duck.commit("DELETE FROM t"))
     assert duck.db.rows() == [ROW1, (*ROW2[:3], "theirs")]

@@ -79,27 +79,31 @@ class DuckDBRecorder(Recorder):
         return count - sum(each[0] for each in others), checksum - sum(each[1] for each in others)
 
     def _now(self, watch: _Watch) -> tuple[str, str]:
-        """The rows that were appended, and those of the image that are still in their places, as they are now."""
+        """The rows that were appended, and the assigned cells of those that are still in their places."""
         session, spell, scope = self._session, self._session.spell, watch.scope
         table, within = scope.table, f"({scope.within})" if scope.within and watch.rest else "TRUE"
         later = "TRUE" if watch.last is None else f"{within} AND rowid > {watch.last}"
         ((first, last),) = session.query(f"SELECT min(r0), max(r0) FROM {watch.image}")
         earlier = "FALSE" if watch.last is None or first is None else f"{within} AND rowid BETWEEN {first} AND {last}"
-        values = commas(f"{'x' if i in watch.assigned else 'y'}.c{i}" for i in range(len(table.stored)))
+        values = commas(["x.r0", *(f"x.c{i}" for i in watch.assigned), "x.inside"])
         with scope.hinting():
             return (
                 session.temp(f"SELECT * FROM {spell.scan(table, later, [scope.inside])} x"),
                 session.temp(
-                    f"SELECT x.r0, {values}, x.inside, {spell.all_same(table, 'x.c', 'y.c', watch.assigned)} AS same "
+                    f"SELECT {values}, {spell.all_same(table, 'x.c', 'y.c', watch.assigned)} AS same "
                     f"FROM {spell.scan(table, earlier, [scope.inside])} x JOIN {watch.image} y ON y.r0 = x.r0"
                 ),
             )
 
     def _changes(self, watch: _Watch, appended: str, kept: str) -> Changes:
-        session, gone = self._session, watch.image
+        session, scope, gone = self._session, watch.scope, watch.image
         ((same, edited),) = session.query(f"SELECT count(*) FILTER (same), count(*) FILTER (NOT same) FROM {kept}")
         if same:
             gone = session.temp(f"SELECT * FROM {gone} WHERE r0 NOT IN (SELECT r0 FROM {kept} WHERE same)")
         if edited:
-            session.execute(f"INSERT INTO {appended} SELECT * EXCLUDE (same) FROM {kept} WHERE NOT same")
-        return Changes(watch.scope, gone, appended)
+            values = commas(f"{'x' if i in watch.assigned else 'y'}.c{i}" for i in range(len(scope.table.stored)))
+            session.execute(
+                f"INSERT INTO {appended} SELECT x.r0, {values}, x.inside "
+                f"FROM {kept} x JOIN {gone} y ON y.r0 = x.r0 WHERE NOT x.same"
+            )
+        return Changes(scope, gone, appended, swept=not same and scope.is_all_copied)

@@ -8,7 +8,7 @@ import time
 import uuid
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, closing, contextmanager, nullcontext, suppress
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import Any
 
@@ -17,14 +17,15 @@ import duckdb
 from airflow_rollback_provider.backends.base import Finding
 from airflow_rollback_provider.backends.duckdb.catalog import Catalog
 from airflow_rollback_provider.backends.duckdb.errors import first_line, translate
+from airflow_rollback_provider.backends.duckdb.races import Races
 from airflow_rollback_provider.backends.duckdb.recorder import DuckDBRecorder
 from airflow_rollback_provider.backends.duckdb.spelling import DuckDBSpelling
 from airflow_rollback_provider.backends.rows import reservations
 from airflow_rollback_provider.backends.rows.files import common_layouts, is_parquet
 from airflow_rollback_provider.backends.rows.rules import Rules
 from airflow_rollback_provider.backends.rows.saved import positions
-from airflow_rollback_provider.backends.rows.session import Changes, Contention, Recorder, Scope, Session
-from airflow_rollback_provider.backends.rows.spelling import MARKERS, STORE, TARGET, all_of, cells, commas, equal
+from airflow_rollback_provider.backends.rows.session import Changes, Recorder, Scope, Session
+from airflow_rollback_provider.backends.rows.spelling import MARKERS, STORE, TARGET, all_of, commas, equal
 from airflow_rollback_provider.core.changes import Limits
 from airflow_rollback_provider.core.errors import Code, RollbackError
 from airflow_rollback_provider.core.names import quote
@@ -35,7 +36,6 @@ from airflow_rollback_provider.core.tables import Column, Table
 FILE_TIMEOUT = 60.0
 _HELD = ("Could not set lock", "different configuration", "file handle conflict", "being used by another process")
 _TEXT = "VARCHAR"
-_IDS_AT_ONCE = 40_000
 _DML = {"SELECT", "INSERT", "UPDATE", "DELETE", "MERGE_INTO", "COPY", "SET", "VARIABLE_SET"}
 
 # The file's lock keeps other processes out. These keep out the sagas of this one.
@@ -56,6 +56,7 @@ class DuckDBSession(Session):
         self.connection = self._open(source)
         self.execute("SET enable_progress_bar = false")
         self.catalog = Catalog(self.query)
+        self._races = Races(self)
         self._settings = self.settings()
 
     def query(self, sql: str) -> list[tuple[Any, ...]]:
@@ -96,6 +97,8 @@ class DuckDBSession(Session):
 
     def begin(self, tables: Sequence[Table] = (), emptied: Sequence[str] = (), *, fenced: bool = False) -> None:
         self.catalog.forget()
+        with _translated():
+            self._races.begin()
         self.execute("BEGIN")
 
     def commit(self) -> None:
@@ -170,26 +173,8 @@ class DuckDBSession(Session):
                 )
 
     def require_unraced(self, table: Table, rows: str) -> None:
-        """DuckDB lets a delete commit over another connection's update. A fresh snapshot shows one that has landed."""
-        if not self.spell.has_row_id(table) or not self.count(rows):
-            return
-        alive = f"SELECT rowid FROM {table.sql} WHERE rowid IN (SELECT r0 FROM {rows} y)"
-        digest, last = f"hash(r0, {self.spell.quick_hash(cells(table, 'c'))})", -1
-        removed = self.temp(f"SELECT r0, {digest} AS h FROM {rows} x WHERE r0 NOT IN ({alive})")
-        while True:
-            page = f"(SELECT * FROM {removed} WHERE r0 > {last} ORDER BY r0 LIMIT {_IDS_AT_ONCE})"
-            ((first, last, ids, saved),) = self.query(
-                f"SELECT min(r0), max(r0), CAST(list(r0) AS VARCHAR), sum(h) FROM {page}"
-            )
-            if first is None:
-                return
-            with _translated(), closing(self.connection.cursor()) as fresh:
-                for statement in self.spell.set(self.settings()):
-                    fresh.execute(statement)
-                chosen = f"rowid BETWEEN {first} AND {last} AND rowid IN (SELECT unnest(CAST($1 AS BIGINT[])))"
-                now = fresh.execute(f"SELECT sum({digest}) FROM {self.spell.scan(table, chosen)} x", [ids])
-                if now.fetchall() != [(saved,)]:
-                    raise Contention
+        with _translated():
+            self._races.require_none(table, rows)
 
     def has_store(self) -> bool:
         here = f"database_name = current_database() AND schema_name = '{STORE}'"

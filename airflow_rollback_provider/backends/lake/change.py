@@ -112,7 +112,7 @@ class BenchChange(Change):
 
     def _run(self, backfill: Backfill | None, statements: list[sql.Statement]) -> tuple[list[Changes], dict[str, int]]:
         changes, sequences = super()._run(backfill, statements)
-        for scope, gone, new in changes:
+        for scope, gone, new, _ in changes:
             if scope is self.scope and self.mount:
                 self.holders = holders_of(self._bench, scope, gone, new)
                 files = self.mount.version.files
@@ -120,7 +120,7 @@ class BenchChange(Change):
                     raise _Elsewhere(found)
         return changes, sequences
 
-    def _keep(self, table: Table, plan: TablePlan, gone: str, new: str) -> TablePlan:
+    def _keep(self, table: Table, plan: TablePlan, gone: str, new: str, alone: bool) -> TablePlan:
         return save(self._bench, table, plan, gone, new, tally=False)
 
 

@@ -98,6 +98,10 @@ class _Watch:
     def counted(self) -> str:
         return f"r0 NOT IN ({commas(map(str, self.afresh))})" if self.emptied else "TRUE"
 
+    @property
+    def before(self) -> str:
+        return f"(SELECT * FROM {self.image} x WHERE {self.counted})"
+
 
 class PostgresRecorder(Recorder):
     def __init__(self, session: PostgresSession, scopes: Sequence[Scope]) -> None:
@@ -161,23 +165,15 @@ class PostgresRecorder(Recorder):
     def _changes(self, watch: _Watch, counts: dict[int, tuple[int, int]]) -> Changes | None:
         session, spell, scope = self._session, self._spell, watch.scope
         table = scope.table
-        counted = f"(SELECT * FROM {watch.image} x WHERE {watch.counted})"
-        gone = watch.image
-        session.execute(spell.analyze(watch.image, ["r0", "r1"]))
-        if scope.copied != "FALSE" or watch.emptied:
-            gone = session.temp(
-                f"SELECT * FROM {spell.missing_from(table, counted, spell.scan(table))} x "
-                f"UNION ALL SELECT * FROM {watch.image} x WHERE NOT ({watch.counted})"
-            )
-            key = [f"c{i}" for i in positions(table, scope.key or table.key)]
-            session.execute(spell.analyze(gone, key or ["r0"]))
+        created, killed = self._versions(watch, counts)
+        gone = self._gone(watch, killed)
+        swept = gone == watch.image and scope.is_all_copied
         if scope.copied is None:
             with scope.hinting():
                 new = session.temp(
-                    f"SELECT * FROM {spell.missing_from(table, f'({self._rows(watch, None)})', counted)} x"
+                    f"SELECT * FROM {spell.missing_from(table, f'({self._rows(watch, None)})', watch.before)} x"
                 )
-            return Changes(scope, gone, new)
-        created, killed = self._versions(watch, counts)
+            return Changes(scope, gone, new, swept)
         alive = spell.scan(table)
         passing = session.count(spell.missing_from(table, f"(SELECT DISTINCT r0, r1 FROM {watch.passing})", alive))
         if session.count(gone, watch.counted) + passing != killed:
@@ -186,8 +182,22 @@ class PostgresRecorder(Recorder):
             with scope.hinting():
                 new = session.temp(self._rows(watch, f"{_OURS} AND ({where})"))
             if session.count(new, watch.counted) + passing == created:
-                return Changes(scope, gone, new)
+                return Changes(scope, gone, new, swept)
         return None
+
+    def _gone(self, watch: _Watch, killed: int) -> str:
+        """The image itself, if none of its versions is alive."""
+        session, spell, scope = self._session, self._spell, watch.scope
+        gone, copied = watch.image, session.count(watch.before)
+        missing = spell.missing_from(scope.table, watch.before, spell.scan(scope.table))
+        session.execute(spell.analyze(watch.image, ["r0", "r1"]))
+        if copied and (killed < copied or session.count(missing) != copied):
+            gone = session.temp(
+                f"SELECT * FROM {missing} x UNION ALL SELECT * FROM {watch.image} x WHERE NOT ({watch.counted})"
+            )
+        key = [f"c{i}" for i in positions(scope.table, scope.key or scope.table.key)]
+        session.execute(spell.analyze(gone, key or ["r0"]))
+        return gone
 
     def _places_to_look(self, scope: Scope, gone: str, may_be_updates: bool) -> list[str]:
         """For the new row versions, cheapest first: in the slice or under the keys that left it, and then anywhere."""

@@ -36,6 +36,12 @@ _RECORDED = ("TimeZone", "DateStyle", "IntervalStyle", "bytea_output", "lc_monet
 _PINNED = {"extra_float_digits": "3", "standard_conforming_strings": "on", "client_encoding": "UTF8", "jit": "off"}
 # A protected task's tag may be in this process's environment.
 _PINNED[TAG] = ""
+_WISHED = (
+    # So that a killed client's statement ends. Not before 14, nor on every system.
+    "SET client_connection_check_interval = 1000",
+    # Taken only as it is needed. A connection that has used temporary tables keeps what it has.
+    "SELECT set_config('temp_buffers', '64MB', false) WHERE pg_size_bytes(current_setting('temp_buffers')) < 2 ^ 26",
+)
 
 
 class PostgresSession(Session):
@@ -294,11 +300,14 @@ class PostgresSession(Session):
         self._given_rows, self.connection.row_factory = self.connection.row_factory, tuple_row
         seconds = LOCK_TIMEOUT if self.limits.lock_timeout is None else self.limits.lock_timeout
         self._own = _PINNED | {"lock_timeout": str(max(int(seconds * 1000), 1))}
-        self.execute(f"SET {name} = '{value}'" for name, value in self._own.items())
-        with suppress(RollbackError):  # so that a killed client's statement ends; not before 14, nor on every system
-            self.execute("SET client_connection_check_interval = 1000")
-        self._own["statement_timeout"] = self.value("SHOW statement_timeout")
-        if self.connection.info.server_version < OLDEST_VERSION or self.value("SHOW track_counts") != "on":
+        pins = commas(f"set_config('{name}', '{value}', false)" for name, value in self._own.items())
+        ((*_, self._own["statement_timeout"], counts),) = self.query(
+            f"SELECT {pins}, current_setting('statement_timeout'), current_setting('track_counts')"
+        )
+        for wish in _WISHED:
+            with suppress(RollbackError):
+                self.execute(wish)
+        if self.connection.info.server_version < OLDEST_VERSION or counts != "on":
             raise RollbackError(
                 Code.UNKNOWN_ENGINE,
                 f"{self._location} cannot show which rows a transaction wrote.",

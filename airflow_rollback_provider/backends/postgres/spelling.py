@@ -17,6 +17,7 @@ WRITE_COUNTS = (
 )
 
 INTEGERS = ("smallint", "integer", "bigint")
+_TEXTS = {"text", "character varying"}
 _TIME = re.compile(r"date|timestamp(\(\d\))? with(out)? time zone")
 _SIZE = re.compile(r"\(([\d,-]+)\)")
 _TUNED = {
@@ -24,6 +25,7 @@ _TUNED = {
     "work_mem": "greatest(65536, pg_size_bytes(current_setting('work_mem')) / 1024)",
     "default_statistics_target": "10",
     "enable_nestloop": "true",
+    "enable_mergejoin": "true",
 }
 
 
@@ -59,7 +61,7 @@ class PostgresSpelling(Spelling):
             return f"({left} IS NOT DISTINCT FROM {right})"
         if _bare(column.type) == "numeric":
             return f"({left} IS NOT DISTINCT FROM {right} AND scale({left}) IS NOT DISTINCT FROM scale({right}))"
-        if column.type != column.saved_type or _bare(column.type) in {"text", "character varying"}:
+        if column.type != column.saved_type or _bare(column.type) in _TEXTS:
             return f'(CAST({left} AS text) COLLATE "C" IS NOT DISTINCT FROM CAST({right} AS text) COLLATE "C")'
         return f"record_image_eq(ROW({left}), ROW({right}))"
 
@@ -72,12 +74,23 @@ class PostgresSpelling(Spelling):
         def value(column: Column, sql: str) -> str:
             if self.is_plain(column) or _bare(column.type) in {"boolean", "uuid", "bytea", "numeric"}:
                 return f"CAST({sql} AS {_bare(column.type)})"
-            return f"CAST({sql if _bare(column.type) in {'text', 'character varying'} else f'ROW({sql})'} AS text)"
+            return f"CAST({sql if _bare(column.type) in _TEXTS else f'ROW({sql})'} AS text)"
 
         return f"record_send(ROW({commas(value(*cell) for cell in row) or '0'}))"
 
     def quick_hash(self, row: Sequence[Cell]) -> str:
-        return f"(hashtextextended({_text(row)}, 0) & {(1 << 62) - 1})"
+        """Numbers and texts are hashed as they are. A number goes in as the seed, of which all 64 bits count."""
+        terms, others = [], []
+        for i, cell in enumerate(row, 1):
+            if cell.column.type in INTEGERS:
+                terms.append(f"coalesce(hashint4extended({i}, {cell.sql}), 0)")
+            elif _bare(cell.column.type) in _TEXTS:
+                terms.append(f'coalesce(hashtextextended(CAST({cell.sql} AS text) COLLATE "C", {i}), 0)')
+            else:
+                others.append(cell)
+        if others or not terms:
+            terms.append(f"hashtextextended({_text(others)}, 0)")
+        return f"(hashint4extended(0, {' # '.join(terms)}) & {(1 << 62) - 1})"
 
     def digest_term(self, row: Sequence[Cell]) -> str:
         start = f"encode(substr(sha256({self.likeness(row)}), 1, 8), 'hex')"
@@ -101,7 +114,7 @@ class PostgresSpelling(Spelling):
         if old in INTEGERS and new in INTEGERS:
             return INTEGERS.index(new) > INTEGERS.index(old)
         was, now = ([int(n) for n in size[1].split(",")] if (size := _SIZE.search(kind)) else [] for kind in (old, new))
-        if {_bare(old), _bare(new)} <= {"text", "character varying"} or _bare(old) == _bare(new) == "numeric":
+        if {_bare(old), _bare(new)} <= _TEXTS or _bare(old) == _bare(new) == "numeric":
             return not now or (bool(was) and now[0] >= was[0] and now[1:] == was[1:])
         return False
 
@@ -131,9 +144,9 @@ class PostgresSpelling(Spelling):
     def tune(self, *, keyless: bool = False) -> list[str]:
         """The rows that we look up were used a moment ago, so an index beats a scan sooner than usual.
 
-        Nothing tells the planner how many whole rows will match. It expects one, and would join in a loop.
+        Nothing tells the planner how many whole rows will match. It expects one, and would loop or sort to join them.
         """
-        settings = _TUNED | {"enable_nestloop": str(not keyless)}
+        settings = _TUNED | dict.fromkeys(("enable_nestloop", "enable_mergejoin"), str(not keyless))
         calls = (f"set_config('{name}', CAST({value} AS text), true)" for name, value in settings.items())
         return [f"SELECT {commas(calls)}"]
 

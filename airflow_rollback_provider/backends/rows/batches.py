@@ -99,14 +99,15 @@ class BatchChange(Change):
             scope.where, scope.replaced, scope.within = scope.where and where, replaced, None
         (place,) = positions(scope.table, [by.name])
         strays = f"({current.condition(session, by, f'x.c{place}')}) IS NOT TRUE"
-        if any(session.count(rows, strays) for change in found[0] if change.scope is scope for rows in change[1:]):
+        written = [rows for change in found[0] if change.scope is scope for rows in (change.gone, change.new)]
+        if any(session.count(rows, strays) for rows in written):
             raise unbatchable(
                 f"a trigger or a cascade writes rows of {scope.table.label} beyond the batch's range of {by.name}",
                 "Go by a column that nothing rewrites, or run it without batch=.",
             )
         return found
 
-    def _keep(self, table: Table, plan: TablePlan, gone: str, new: str) -> TablePlan:
+    def _keep(self, table: Table, plan: TablePlan, gone: str, new: str, alone: bool) -> TablePlan:
         plan = shared(self._session, table, plan, self._place(), self._key or plan.saved or "")
         return save(self._session, table, plan, gone, new, tally=False)  # a census would read the whole slice
 

@@ -100,8 +100,8 @@ class Change:
         self._say("Saving the undo")
         return recorder.finish(), recorder.sequences()
 
-    def _keep(self, table: Table, plan: TablePlan, gone: str, new: str) -> TablePlan:
-        return save(self._session, table, plan, gone, new)
+    def _keep(self, table: Table, plan: TablePlan, gone: str, new: str, alone: bool) -> TablePlan:
+        return save(self._session, table, plan, gone, new, alone=alone)
 
     def _complete(self, plan: UndoPlan) -> UndoPlan:
         require_within_limit(self._session.limits, plan)
@@ -121,7 +121,7 @@ class Change:
         return bool(plan.saved and (rules.fragile or forbids or (moves and (rules.incoming or not may_replace))))
 
     def _save(self, change: Changes, name: str, triggers: dict[str, tuple[Trigger, ...]]) -> TablePlan:
-        session, (scope, gone, new) = self._session, change
+        session, (scope, gone, new, swept) = self._session, change
         table = scope.table
         both = f"(SELECT inside FROM {gone} g UNION ALL SELECT inside FROM {new} n)"
         ((written, outside),) = session.query(f"SELECT count(*), count(*) FILTER (WHERE NOT inside) FROM {both} x")
@@ -139,7 +139,7 @@ class Change:
             )
         stamped = stamped_columns(table, triggers[table.label], [one for some in triggers.values() for one in some])
         plan = replace(plan, key=key, stamped=tuple(name for name in stamped if name not in key), saved=name)
-        plan = self._keep(table, plan, gone, new)
+        plan = self._keep(table, plan, gone, new, swept and not outside)
         _require_privileges(session, table, plan)
         return plan
 

@@ -75,9 +75,8 @@ class Watch:
         fingerprint = spell.likeness(cells(table, "x.c", self.compared))
         unplanned = "TRUE"
         if subject:
-            ours = (
-                equal("w.k", "x.c", subject.key) if subject.key else f"w.g = {subject.fingerprint('x.c', loose=True)}"
-            )
+            alike = f"w.{subject.g} = {subject.fingerprint('x.c', loose=True)}"
+            ours = equal("w.k", "x.c", subject.key) if subject.key else alike
             unplanned = f"NOT EXISTS (SELECT 1 FROM {subject.work} w WHERE w.act IS NOT NULL AND {ours})"
         now = spell.scan(table)
         return [

@@ -110,7 +110,10 @@ def later_writes(subject: Subject, since: float) -> list[str]:
         statements += _updates(subject, f"w.{STAYS} AND {differs}", columns)
         missing = f"w.{STAYS} AND NOT EXISTS (SELECT 1 FROM {spell.rows_of(table)} t WHERE {by_key(subject)})"
     else:
-        ranked = f"SELECT rid, g, row_number() OVER (PARTITION BY g) AS place FROM {subject.work} WHERE act = 'insert'"
+        ranked = (
+            f"SELECT rid, {subject.g} AS g, row_number() OVER (PARTITION BY {subject.g}) AS place "
+            f"FROM {subject.work} WHERE act = 'insert'"
+        )
         missing = (
             f"w.rid IN (SELECT r.rid FROM ({ranked}) r JOIN {shortfall(subject)} s ON s.g = r.g WHERE r.place <= s.n)"
         )
@@ -135,11 +138,11 @@ def by_key(subject: Subject) -> str:
 def shortfall(subject: Subject) -> str:
     """For a table with no key: by how many copies `n` it falls short of the goal, for each written row `g`."""
     goal = (
-        "SELECT g, max(alike) + sum(CASE act WHEN 'insert' THEN 1 ELSE -1 END) AS n "
-        f"FROM {subject.work} WHERE act IS NOT NULL GROUP BY g"
+        f"SELECT {subject.g} AS g, alike, CASE act WHEN 'insert' THEN 1 ELSE -1 END AS step "
+        f"FROM {subject.work} WHERE act IS NOT NULL"
     )
-    now = f"SELECT g, count(*) AS n FROM {subject.candidates(subject.work, 't')} x GROUP BY g"
-    return f"(SELECT goal.g, goal.n - coalesce(x.n, 0) AS n FROM ({goal}) goal LEFT JOIN ({now}) x ON x.g = goal.g)"
+    now = f"SELECT {subject.g}, NULL, -1 FROM {subject.candidates(subject.work, 't')} x"
+    return f"(SELECT g, max(alike) + sum(step) AS n FROM ({goal} UNION ALL {now}) x GROUP BY g HAVING count(alike) > 0)"
 
 
 def surplus(subject: Subject) -> str:

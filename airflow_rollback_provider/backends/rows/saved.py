@@ -19,8 +19,9 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from airflow_rollback_provider import sql
+from airflow_rollback_provider.backends.rows.multiset import net_moves
 from airflow_rollback_provider.backends.rows.session import Session
-from airflow_rollback_provider.backends.rows.spelling import Cell, Spelling, any_of, cells, commas, equal, numbered
+from airflow_rollback_provider.backends.rows.spelling import Cell, Spelling, any_of, cells, commas, equal
 from airflow_rollback_provider.core.plans import STRETCH, BatchPlace, TablePlan
 from airflow_rollback_provider.core.tables import Column, Table
 
@@ -61,8 +62,13 @@ def own_rows(spell: Spelling, plan: TablePlan) -> str:
     return f"(SELECT * FROM {saved} WHERE rid BETWEEN {plan.share * STRETCH} AND {(plan.share + 1) * STRETCH - 1})"
 
 
-def save(session: Session, table: Table, plan: TablePlan, gone: str, new: str, *, tally: bool = True) -> TablePlan:
-    """Write the table `plan.saved`, and return the plan with its counts and digest."""
+def save(
+    session: Session, table: Table, plan: TablePlan, gone: str, new: str, *, tally: bool = True, alone: bool = False
+) -> TablePlan:
+    """Write the table `plan.saved`, and return the plan with its counts and digest.
+
+    :param alone: the slice holds no row but those of `new`, so it need not be read again.
+    """
     spell = session.spell
     assert plan.saved is not None
     saved, key = spell.saved(plan.saved), positions(table, plan.key)
@@ -73,9 +79,10 @@ def save(session: Session, table: Table, plan: TablePlan, gone: str, new: str, *
         session.make_private(saved)
     loose = positions(table, [*plan.volatile, *plan.stamped])
     rid = f"{plan.share * STRETCH} + row_number() OVER ()"
+    may_update = key and session.value(f"SELECT 1 FROM {gone} x LIMIT 1")
     if not key:
-        rows = _keyless(session, table, gone, new, rid)
-    elif session.value(f"SELECT 1 FROM {gone} x LIMIT 1"):
+        rows = _keyless(table, net_moves(session, table, plan, gone, new, alone=alone), rid)
+    elif may_update:
         rows = _keyed(spell, table, key, loose, gone, new, rid)
     else:
         values = commas(f"NULL, {_stored(column, f'c{i}')}" for i, column in enumerate(table.stored))
@@ -85,7 +92,7 @@ def save(session: Session, table: Table, plan: TablePlan, gone: str, new: str, *
         session.execute(spell.analyze(saved, ["rid"]))
     tallies = [f"count(*) FILTER (WHERE op = '{op}')" for op in "iud"]
     differs = (f"NOT {spell.same(as_saved(column), f'b{i}', f'a{i}')}" for i, column in enumerate(table.stored))
-    tallies += [f"bool_or({each}) FILTER (WHERE op = 'u')" for each in differs] if key else []
+    tallies += [f"bool_or({each}) FILTER (WHERE op = 'u')" for each in differs] if may_update else []
     ((inserted, updated, deleted, *flags),) = session.query(f"SELECT {commas(tallies)} FROM {own_rows(spell, plan)} s")
     if not inserted + updated + deleted:
         session.execute([*[f"DROP TABLE {saved}"] * is_new, *spell.untune()])
@@ -104,7 +111,7 @@ def save(session: Session, table: Table, plan: TablePlan, gone: str, new: str, *
         holders = session.query(f"SELECT DISTINCT r0 FROM {new} x WHERE r0 IS NOT NULL")
         plan = replace(plan, partitions=tuple(sorted(identity for (identity,) in holders)))
     if plan.inserted and tally:
-        plan = _take_census(session, table, plan)
+        plan = _take_census(session, table, plan, new if alone else None)
     session.execute(spell.untune())
     return replace(plan, digest=read_digest(session, plan))
 
@@ -117,7 +124,7 @@ def digest_query(spell: Spelling, plan: TablePlan) -> str:
     """To be run under `DIGEST_SETTINGS`."""
     assert plan.saved is not None
     own = [Cell(Column(name, "bigint", "bigint"), name) for name in ("rid", "nth", "rest")]
-    own.append(Cell(Column("op", "varchar", "varchar"), "op"))
+    own.append(Cell(Column("op", spell.text_type, spell.text_type), "op"))
     row = [*own, *(Cell(as_saved(column), f"{side}{i}") for i, column in enumerate(plan.columns) for side in "ba")]
     total = f"CAST(coalesce(sum({spell.digest_term(row)}), 0) AS varchar)"
     return f"SELECT CAST(count(*) AS varchar) || ':' || {total} FROM {own_rows(spell, plan)} s"
@@ -186,14 +193,14 @@ def mirrored(session: Session, table: Table, plan: TablePlan) -> TablePlan:
     return _take_census(session, table, plan.inverse) if plan.deleted else plan.inverse
 
 
-def _take_census(session: Session, table: Table, plan: TablePlan) -> TablePlan:
+def _take_census(session: Session, table: Table, plan: TablePlan, held: str | None = None) -> TablePlan:
+    """`held` is a copy of the slice's rows, if there is one."""
     lasting = plan.where is not None and sql.is_lasting(plan.where, session.dialect)
     plan = replace(plan, census_where=plan.where if lasting else None)
     keys = other_keys(session.spell, table, plan, range(len(table.stored)), positions(table, plan.key))
     ours = plan.inserted + plan.updated
-    has_others = (
-        session.count(f"(SELECT 1 FROM {session.spell.scan(table, plan.census_where)} y LIMIT {ours + 1})") != ours
-    )
+    rows = held if held and plan.census_where == plan.where else session.spell.scan(table, plan.census_where)
+    has_others = session.count(f"(SELECT 1 FROM {rows} y LIMIT {ours + 1})") != ours
     first = session.temp(f"SELECT h FROM {keys} y LIMIT {SMALL_CENSUS + 1 if has_others else 0}")
     small = session.count(first) <= SMALL_CENSUS
     plan = replace(plan, census=FINE_BUCKETS if small else COARSE_BUCKETS)
@@ -234,22 +241,10 @@ def _keyed(spell: Spelling, table: Table, key: list[int], loose: list[int], gone
     )
 
 
-def _keyless(session: Session, table: Table, gone: str, new: str, rid: str) -> str:
-    spell, every = session.spell, range(len(table.stored))
-    row, fingerprint = commas(f"x.c{i}" for i in every), spell.likeness(cells(table, "x.c"))
-    near = spell.near(table, "_rb_moves", "c", every, session.rules(table).indexed if table.identity else ())
+def _keyless(table: Table, moves: str, rid: str) -> str:
     pairs = commas(
-        f"CASE WHEN m.step = {step} THEN {_stored(column, f'm.c{i}')} END"
+        f"CASE WHEN step = {step} THEN {_stored(column, f'c{i}')} END"
         for i, column in enumerate(table.stored)
         for step in (-1, 1)
     )
-    return (
-        f"WITH _rb_moves AS (SELECT {fingerprint} AS f, -1 AS step, {row} FROM {gone} x "
-        f"UNION ALL SELECT {fingerprint}, 1, {row} FROM {new} x), "
-        "_rb_net AS (SELECT m.*, n.net, n.copies FROM _rb_moves m JOIN (SELECT f, sum(step) AS net, count(*) AS copies "
-        "FROM _rb_moves GROUP BY f) n ON n.f = m.f WHERE n.net * m.step > 0), "
-        f"_rb_copies AS (SELECT {fingerprint} AS f, count(*) AS n FROM {near} x GROUP BY 1) "
-        f"SELECT {rid}, CASE WHEN m.step = 1 THEN 'i' ELSE 'd' END, "
-        f"coalesce(h.n, 0) + CASE WHEN m.step = 1 THEN 1 - m.nth ELSE m.nth END, NULL, FALSE, {pairs} "
-        f"FROM {numbered('_rb_net')} m LEFT JOIN _rb_copies h ON h.f = m.f WHERE m.nth <= m.net * m.step"
-    )
+    return f"SELECT {rid}, CASE WHEN step = 1 THEN 'i' ELSE 'd' END, nth, NULL, FALSE, {pairs} FROM {moves} m"

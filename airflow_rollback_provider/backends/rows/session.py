@@ -99,6 +99,10 @@ class Scope:
         return None if self.whole else "FALSE" if self.adds_only else self.where
 
     @property
+    def is_all_copied(self) -> bool:
+        return self.copied != "FALSE" and self.within is None
+
+    @property
     def inside(self) -> str:
         """A column for a scan, which says whether the row is in the slice."""
         return f"(({self.where or 'TRUE'}) IS TRUE) AS inside"
@@ -116,11 +120,15 @@ class Scope:
 
 
 class Changes(NamedTuple):
-    """Temporary tables with the row versions that a change removed and made. Both have the column `inside`."""
+    """Temporary tables with the row versions that a change removed and made. Both have the column `inside`.
+
+    :param swept: no row that was in the slice is still there unchanged.
+    """
 
     scope: Scope
     gone: str
     new: str
+    swept: bool = False
 
 
 class Recorder(ABC):

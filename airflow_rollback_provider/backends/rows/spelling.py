@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import ClassVar, NamedTuple
 
 from airflow_rollback_provider import sql
@@ -19,7 +19,6 @@ STORE = "_rollback"
 MARKERS = quote(STORE, "marker")
 TARGET = quote(STORE, "target")
 RESERVATIONS = quote(STORE, "reservation")
-NEAR_COLUMNS = 3
 CLOCK_SLACK = 60
 ZONE_STEP = 900
 WIDEST_ZONE = 14 * 3600
@@ -53,14 +52,6 @@ def equal(left: str, right: str, positions: Iterable[int]) -> str:
 
 def commas(items: Iterable[str]) -> str:
     return ", ".join(items)
-
-
-def numbered(rows: str, order: str = "") -> str:
-    """With `nth`, among those of one `f`. Sorting is dear, and is left to the rows whose `copies` are several."""
-    return (
-        f"(SELECT x.*, 1 AS nth FROM {rows} x WHERE copies = 1 UNION ALL "
-        f"SELECT x.*, row_number() OVER (PARTITION BY f {order}) FROM {rows} x WHERE copies > 1)"
-    )
 
 
 def constant_default(column: Column) -> str:
@@ -250,33 +241,3 @@ class Spelling(ABC):
     def once(self, select: str) -> str:
         """A relation whose expressions are worked out once, however often they are used."""
         return f"({select})"
-
-    def near(self, table: Table, rows: str, prefix: str, positions: Sequence[int], indexed: Collection[str]) -> str:
-        """The table's rows that agree with one of `rows` in a few simple columns. Only those need be compared whole."""
-        columns = table.stored
-        plain = [i for i in positions if self.is_plain(columns[i])]
-        texts = [i for i in positions if self.is_text(columns[i]) or columns[i].type.lower() == "uuid"]
-        if not (chosen := [*plain, *texts][:NEAR_COLUMNS]):
-            return self.scan(table)
-        first, *others = chosen
-        blanks = {i: f"CAST('{_blank(columns[i].type.lower())}' AS {columns[i].type})" for i in others}
-        agrees = [f"x.c{first} IN (SELECT {prefix}{first} FROM {rows} z)"] + [
-            f"coalesce(x.c{i}, {blank}) IN (SELECT coalesce({prefix}{i}, {blank}) FROM {rows} z)"
-            for i, blank in blanks.items()
-        ]
-        within = [
-            f"(x.c{i} IS NULL OR x.c{i} BETWEEN (SELECT min({prefix}{i}) FROM {rows} z)"
-            f" AND (SELECT max({prefix}{i}) FROM {rows} z))"
-            for i in plain
-            if columns[i].name in indexed
-        ]
-        return (
-            f"(SELECT * FROM {self.scan(table)} x WHERE {all_of([*within, *agrees])} "
-            f"UNION ALL SELECT * FROM {self.scan(table)} x WHERE x.c{first} IS NULL AND EXISTS "
-            f"(SELECT 1 FROM {rows} z WHERE z.{prefix}{first} IS NULL))"
-        )
-
-
-def _blank(kind: str) -> str:
-    """Any value of the type."""
-    return "0" * 32 if kind == "uuid" else "2000-01-01" if kind.startswith(("date", "timestamp")) else "0"

@@ -5,10 +5,11 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
+from airflow_rollback_provider.backends.rows.multiset import Bounds, near
 from airflow_rollback_provider.backends.rows.rules import Rules
 from airflow_rollback_provider.backends.rows.saved import positions, saved_rows
 from airflow_rollback_provider.backends.rows.session import Session
-from airflow_rollback_provider.backends.rows.spelling import Spelling, cells, constant_default
+from airflow_rollback_provider.backends.rows.spelling import Spelling, cells, commas, constant_default
 from airflow_rollback_provider.core.errors import Code, RollbackError
 from airflow_rollback_provider.core.names import quote
 from airflow_rollback_provider.core.plans import TablePlan
@@ -25,6 +26,7 @@ class Subject:
     :param altered: columns were dropped, renamed or retyped, so old hashes and conditions no longer apply.
     :param written: the columns that the undo's UPDATE sets.
     :param replaces: some updated rows may have to be deleted and inserted instead.
+    :param bounds: without a key, where in the table the saved rows can be.
     """
 
     spell: Spelling
@@ -40,6 +42,7 @@ class Subject:
     written: list[int]
     replaces: bool = False
     with_settled: bool = False
+    bounds: Bounds | None = None
     stamped: set[int] = field(default_factory=set)
     notes: list[str] = field(default_factory=list)
 
@@ -58,6 +61,15 @@ class Subject:
     @property
     def is_loose(self) -> bool:
         return len(self.strict) < len(self.sources)
+
+    @property
+    def g(self) -> str:
+        """The column with a row's fingerprint, less its volatile cells."""
+        return "g" if self.is_loose else "f"
+
+    @property
+    def prints(self) -> list[str]:
+        return sorted({"f", self.g})
 
     @property
     def key_is_enforced(self) -> bool:
@@ -84,15 +96,16 @@ class Subject:
     def fingerprint(self, prefix: str, *, loose: bool = False) -> str:
         return self.spell.likeness(cells(self.table, prefix, self.strict if loose else self.mapped))
 
-    def fingerprinted(self, rows: str, prefix: str) -> str:
-        """The rows with their fingerprints: `f`, and `g` without volatile cells."""
-        exact = self.spell.once(f"SELECT x.*, {self.fingerprint(f'x.{prefix}')} AS f FROM {rows} x")
-        loose = self.fingerprint(f"x.{prefix}", loose=True) if self.is_loose else "x.f"
-        return f"(SELECT x.*, {loose} AS g FROM {exact} x)"
+    def fingerprinted(self, rows: str, prefix: str, kept: Sequence[str]) -> str:
+        """The columns `kept` of the rows, and their `prints`."""
+        prints = (f"{self.fingerprint(f'x.{prefix}', loose=name == 'g')} AS {name}" for name in self.prints)
+        return self.spell.once(f"SELECT {commas([*kept, *prints])} FROM {rows} x")
 
     def candidates(self, rows: str, prefix: str) -> str:
-        """The table's rows that might equal one of `rows`, with their fingerprints."""
-        return self.fingerprinted(self.spell.near(self.table, rows, prefix, self.strict, self.rules.indexed), "c")
+        """The table's rows that might equal one of `rows`: their places, added cells and `prints`."""
+        found = near(self.spell, self.table, rows, prefix, self.strict, self.rules.indexed, self.bounds)
+        places = (f"r{i}" for i in range(self.spell.row_id_width))
+        return self.fingerprinted(found, "c", [*places, *(f"c{i}" for i in self.added)])
 
     def untouched_value(self, i: int) -> str:
         """What a column added since holds in a row where nobody has written it."""

@@ -10,6 +10,7 @@ from airflow_rollback_provider.backends.base import UndoRequest
 from airflow_rollback_provider.backends.rows import verdicts
 from airflow_rollback_provider.backends.rows.choices import LEFT, Choices
 from airflow_rollback_provider.backends.rows.confirm import rewritten_columns
+from airflow_rollback_provider.backends.rows.multiset import bounds_of
 from airflow_rollback_provider.backends.rows.program import Program
 from airflow_rollback_provider.backends.rows.saved import (
     census_name,
@@ -68,6 +69,8 @@ class Undo:
         self._say("Comparing before, after and now")
         chosen = {subject: Choices.of(self._request, subject.plan) for subject in program.subjects}
         for subject, choices in chosen.items():
+            if not subject.key and not subject.altered:
+                subject.bounds = bounds_of(session, subject.table, subject.plan, subject.saved(), "k", subject.strict)
             session.execute(verdicts.classify(subject))
             if session.value(verdicts.vanished(subject)):
                 session.execute(verdicts.explain_vanished(subject))

@@ -6,7 +6,7 @@ For each saved row that is not undone yet, the work table holds:
 - `assisted`: someone else has put back part of the row, or added copies of it;
 - `act`: what the undo does to the row, or NULL;
 - `n<i>`: the row as it is now, and `t<i>`: as it should be afterwards;
-- `k<i>`: its key; or, without one, its fingerprints `f` and `g`, and how many copies of each the table has.
+- `k<i>`: its key; or, without one, its `Subject.prints`, and how many `copies` and rows `alike` the table has.
 """
 
 from __future__ import annotations
@@ -15,7 +15,7 @@ from collections.abc import Collection, Sequence
 
 from airflow_rollback_provider.backends.rows.choices import LEFT, Choices, seal_of, sealed_cells
 from airflow_rollback_provider.backends.rows.saved import census_name, census_of, other_keys, positions, rest_hash
-from airflow_rollback_provider.backends.rows.spelling import all_of, any_of, cells, commas, equal, numbered
+from airflow_rollback_provider.backends.rows.spelling import all_of, any_of, cells, commas, equal
 from airflow_rollback_provider.backends.rows.subject import Subject
 from airflow_rollback_provider.core.outcomes import Reason
 
@@ -30,7 +30,7 @@ def classify(subject: Subject) -> list[str]:
     )
     flags = "verdict = 'done' OR partly AS assisted, FALSE AS forced, 0 AS rewrites"
     select = f"SELECT y.*, CAST({act} AS varchar) AS act, {flags} FROM ({rows}) y"
-    known = ["op", "verdict", "act", "present", *([f"k{i}" for i in subject.key] or ["f", "g"])]
+    known = ["op", "verdict", "act", "present", *([f"k{i}" for i in subject.key] or subject.prints)]
     statements = [subject.spell.create_temp(subject.work, select), *subject.spell.analyze(subject.work, known)]
     if subject.plan.unsure:
         statements.append(
@@ -168,14 +168,13 @@ def _pristine(subject: Subject, prefix: str) -> str:
     )
 
 
-def _common(subject: Subject, targets: Sequence[str]) -> list[str]:
+def _common(subject: Subject, present: str, targets: Sequence[str]) -> list[str]:
     return [
         "d.rid",
         "d.op",
         "d.nth",
-        "n.r0 IS NOT NULL AS present",
-        *(f"n.r{i}" for i in range(subject.spell.row_id_width)),
-        *(f"n.c{i} AS n{i}" for i in range(len(subject.table.stored))),
+        f"{present} AS present",
+        *(f"n.c{i} AS n{i}" for i in subject.added),
         *(f"{target} AS t{i}" for i, target in enumerate(targets)),
         *(f"CASE WHEN n.r0 IS NULL THEN {subject.untouched_value(i)} ELSE n.c{i} END AS t{i}" for i in subject.added),
     ]
@@ -214,7 +213,9 @@ def _keyed(subject: Subject) -> str:
     rest = rest_hash(spell, table, "n.c", {i: flag for i, flag in changed.items() if i not in unhashed})
     merged = "FALSE" if subject.altered else f"CASE WHEN d.op = 'u' AND n.r0 IS NOT NULL THEN d.rest <> {rest} END"
     items = [
-        *_common(subject, targets),
+        *_common(subject, "n.r0 IS NOT NULL", targets),
+        *(f"n.r{i}" for i in range(spell.row_id_width)),
+        *(f"n.c{i} AS n{i}" for i in mapped),
         *(f"d.k{i}" for i in subject.key),
         f"CAST({verdict} AS varchar) AS verdict",
         f"({merged}) IS TRUE AS merged",
@@ -228,31 +229,42 @@ def _keyed(subject: Subject) -> str:
 
 
 def _keyless(subject: Subject) -> str:
-    place = commas(f"x.r{i}" for i in range(subject.spell.row_id_width))
+    """Most rows are the only one of their kind, and a row that is found equals the saved one. Only the others are
+    sorted, and only the cells of added columns are read from the table.
+    """
+    places, g = [f"r{i}" for i in range(subject.spell.row_id_width)], subject.g
+    saved = subject.fingerprinted(subject.saved(), "k", ["rid", "op", "nth", *(f"k{i}" for i in subject.mapped)])
+    near = subject.candidates("_rb_saved", "k")
+    if not subject.bounds:  # then they may be the whole table
+        near = f"(SELECT * FROM {near} x WHERE x.{g} IN (SELECT {g} FROM _rb_saved))"
+    copies = (
+        f"SELECT f, count(*) AS n, bool_and({_pristine(subject, 'x.c')}) AS pristine, "
+        f"{commas(f'min({r}) AS {r}' for r in places)} FROM _rb_near x GROUP BY f"
+    )
+    several = "TRUE" if subject.added else "f IN (SELECT f FROM _rb_copies WHERE n > 1)"
+    numbered = f"SELECT x.*, row_number() OVER (PARTITION BY f ORDER BY {commas(places)}) AS nth FROM _rb_near x"
+    own = "SELECT f, min(nth) AS low, max(nth) AS high FROM _rb_saved"
+    present = "d.nth BETWEEN 1 AND coalesce(copies.n, 0)"
     verdict = f"""CASE WHEN d.op = 'i' THEN
-            CASE WHEN n.r0 IS NULL THEN 'done' WHEN copies.pristine THEN 'clean' ELSE '{Reason.EDITED}' END
-        WHEN n.r0 IS NOT NULL THEN 'done'
-        WHEN coalesce(copies.n, 0) < own.low - 1 THEN '{Reason.COUNT_MOVED}'
+            CASE WHEN NOT {present} THEN 'done' WHEN copies.pristine THEN 'clean' ELSE '{Reason.EDITED}' END
+        WHEN {present} THEN 'done'
+        WHEN coalesce(copies.n, 0) < coalesce(own.low, 1) - 1 THEN '{Reason.COUNT_MOVED}'
         ELSE 'clean' END"""
     items = [
-        *_common(subject, [f"d.k{i}" for i in subject.mapped]),
-        "d.f",
-        "d.g",
+        *_common(subject, present, [f"d.k{i}" for i in subject.mapped]),
+        *(f"CASE WHEN {present} THEN coalesce(n.{r}, copies.{r}) END AS {r}" for r in places),
+        *(f"CASE WHEN {present} THEN d.k{i} END AS n{i}" for i in subject.mapped),
+        *(f"d.{name}" for name in subject.prints),
         "coalesce(copies.n, 0) AS copies",
         f"coalesce({'alike' if subject.is_loose else 'copies'}.n, 0) AS alike",
         f"CAST({verdict} AS varchar) AS verdict",
         "FALSE AS merged",
-        "coalesce(copies.n, 0) > own.high AS partly",
+        "coalesce(copies.n, 0) > coalesce(own.high, 1) AS partly",
     ]
     alike = "LEFT JOIN (SELECT g, count(*) AS n FROM _rb_near GROUP BY g) alike ON alike.g = d.g" * subject.is_loose
     return (
-        f"WITH _rb_saved AS {subject.fingerprinted(subject.saved(), 'k')}, "
-        f"_rb_near AS (SELECT * FROM {subject.candidates('_rb_saved', 'k')} x WHERE x.g IN (SELECT g FROM _rb_saved)), "
-        f"_rb_copies AS (SELECT f, count(*) AS n, bool_and({_pristine(subject, 'x.c')}) AS pristine "
-        "FROM _rb_near x GROUP BY f), "
-        "_rb_now AS (SELECT x.*, c.n AS copies FROM _rb_near x JOIN _rb_copies c ON c.f = x.f) "
-        f"SELECT {commas(items)} FROM _rb_saved d "
-        "JOIN (SELECT f, min(nth) AS low, max(nth) AS high FROM _rb_saved GROUP BY f) own ON own.f = d.f "
-        f"LEFT JOIN {numbered('_rb_now', f'ORDER BY {place}')} n ON n.f = d.f AND n.nth = d.nth "
-        f"LEFT JOIN _rb_copies copies ON copies.f = d.f {alike}"
+        f"WITH _rb_saved AS {saved}, _rb_near AS {near}, _rb_copies AS ({copies}) "
+        f"SELECT {commas(items)} FROM _rb_saved d LEFT JOIN _rb_copies copies ON copies.f = d.f "
+        f"LEFT JOIN ({own} WHERE f IN (SELECT f FROM _rb_saved WHERE nth <> 1) GROUP BY f) own ON own.f = d.f "
+        f"LEFT JOIN ({numbered} WHERE {several}) n ON n.f = d.f AND n.nth = d.nth {alike}"
     )
