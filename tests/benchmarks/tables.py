@@ -92,6 +92,9 @@ class Table:
     def insert(self, trial: int) -> Change:
         return self._load(self.rows // self.a_day + trial, "append")
 
+    def insert_unsliced(self, trial: int) -> Change:
+        return _same(self.insert(trial + DAYS).bare[0])
+
     def update(self, trial: int) -> Change:
         """One row in a thousand, by a column with no index. The slice is inferred."""
         return _same(f"UPDATE {self.name} SET amount = amount + 1 WHERE customer % 1000 = {trial}")

@@ -10,6 +10,8 @@ import pytest
 from airflow_rollback_provider import SqlCheck
 from airflow_rollback_provider.backends.duckdb import races
 from airflow_rollback_provider.backends.duckdb import session as duckdb_session
+from airflow_rollback_provider.backends.rows.saved import MOST_FLAGS
+from airflow_rollback_provider.backends.rows.scopes import MAX_COLUMNS
 from airflow_rollback_provider.core.changes import Backfill, Batch, Slice
 from airflow_rollback_provider.core.errors import Code
 from airflow_rollback_provider.core.saga import State
@@ -98,6 +100,41 @@ def test_an_update_under_our_delete_is_seen_on_any_page(duck, monkeypatch):
     monkeypatch.setattr(duckdb_session.DuckDBSession, "require_unraced", raced)
     duck.undo(duck.commit("DELETE FROM t"))
     assert duck.db.rows() == [ROW1, (*ROW2[:3], "theirs")]
+
+
+@pytest.mark.parametrize("opened", ["before the step", "during it"])
+def test_an_update_under_our_delete_is_seen_though_its_connection_has_closed(duck_file, monkeypatch, opened):
+    unraced = duckdb_session.DuckDBSession.require_unraced
+    racers = [duck_file.db.connect() if opened == "before the step" else None]
+
+    def raced(*arguments):
+        if racers:
+            with racers.pop() or duck_file.db.connect() as theirs:
+                theirs.execute("UPDATE t SET note = 'theirs' WHERE id = 2")
+        unraced(*arguments)
+
+    monkeypatch.setattr(duckdb_session.DuckDBSession, "require_unraced", raced)
+    duck_file.undo(duck_file.commit("DELETE FROM t"))
+    assert duck_file.db.rows() == [ROW1, (*ROW2[:3], "theirs")]
+
+
+@pytest.mark.parametrize("theirs", ["a = b, b = a", "x = y, y = x", "a = 4294967295", "x = NULL"])
+def test_their_edit_is_counted_beside_our_revert_whatever_the_cells_hash_to(pg, theirs):
+    pg.db.execute(
+        "CREATE TABLE w (id int PRIMARY KEY, ours int, a bigint, b bigint, x text, y text)",
+        "INSERT INTO w VALUES (1, 1, -1, 2, '', 'y')",
+    )
+    saga_id = pg.commit("UPDATE w SET ours = 0")
+    pg.db.execute(f"UPDATE w SET {theirs}")
+    assert pg.undo(saga_id).steps[0].undo.tables[0].merged == 1
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("width", [MOST_FLAGS, MAX_COLUMNS])
+def test_the_widest_rows_are_saved(pg, width):
+    columns = ", ".join(f"{i} AS c{i}" for i in range(1, width))
+    pg.db.execute(f"CREATE TABLE w AS SELECT 1 AS id, {columns}", "ALTER TABLE w ADD PRIMARY KEY (id)")
+    pg.round_trip("UPDATE w SET c7 = 0")
 
 
 def test_a_reapply_from_the_steps_own_rows_keeps_their_writes_and_outlives_them(trial):

@@ -28,6 +28,8 @@ from airflow_rollback_provider.core.tables import Column, Table
 SMALL_CENSUS = 2000
 FINE_BUCKETS = 1 << 30
 COARSE_BUCKETS = 256
+MOST_FLAGS = 500
+"""With a flag beside each pair of cells, a wider row would pass Postgres' limit of 1,664 columns."""
 DIGEST_SETTINGS = {"TimeZone": "UTC"}
 
 
@@ -226,19 +228,26 @@ def _stored(column: Column, value: str) -> str:
 
 
 def _keyed(spell: Spelling, table: Table, key: list[int], loose: list[int], gone: str, new: str, rid: str) -> str:
-    changed = {i: f"(NOT {spell.same(column, f'g.c{i}', f'n.c{i}')})" for i, column in enumerate(table.stored)}
-    both = "g.here AND n.here"
+    every = range(len(table.stored))
+    changed = {i: f"(NOT {spell.same(table.stored[i], f'b{i}', f'a{i}')})" for i in every}
+    rows = (
+        "(SELECT CASE WHEN g.here AND n.here THEN 'u' WHEN n.here THEN 'i' ELSE 'd' END AS op, "
+        f"{commas(f'g.c{i} AS b{i}, n.c{i} AS a{i}' for i in every)} FROM (SELECT *, TRUE AS here FROM {gone} x) g "
+        f"FULL JOIN (SELECT *, TRUE AS here FROM {new} x) n ON {equal('g.c', 'n.c', key)})"
+    )
+    if len(every) <= MOST_FLAGS:
+        rows = spell.once(f"SELECT x.*, {commas(f'{flag} AS f{i}' for i, flag in changed.items())} FROM {rows} x")
+        changed = {i: f"f{i}" for i in every}
     pairs = []
     for i, column in enumerate(table.stored):
-        kept = "TRUE" if i in key else f"g.here IS NULL OR n.here IS NULL OR {changed[i]}"
-        pairs += [f"CASE WHEN {kept} THEN {_stored(column, f'{side}.c{i}')} END" for side in "gn"]
-    rest = rest_hash(spell, table, "n.c", {i: flag for i, flag in changed.items() if i not in {*loose, *key}})
-    return (
-        f"SELECT {rid}, CASE WHEN {both} THEN 'u' WHEN n.here THEN 'i' ELSE 'd' END, NULL, "
-        f"CASE WHEN {both} THEN {rest} END, FALSE, {commas(pairs)} "
-        f"FROM (SELECT *, TRUE AS here FROM {gone} x) g FULL JOIN (SELECT *, TRUE AS here FROM {new} x) n "
-        f"ON {equal('g.c', 'n.c', key)} WHERE g.here IS NULL OR n.here IS NULL OR {any_of(changed.values())}"
+        kept = "TRUE" if i in key else f"op <> 'u' OR {changed[i]}"
+        pairs += [f"CASE WHEN {kept} THEN {_stored(column, f'{side}{i}')} END AS {side}{i}" for side in "ba"]
+    rest = rest_hash(spell, table, "a", {i: flag for i, flag in changed.items() if i not in {*loose, *key}})
+    sparse = spell.once(
+        f"SELECT op, CAST(NULL AS bigint) AS nth, CASE WHEN op = 'u' THEN {rest} END AS rest, FALSE AS undone, "
+        f"{commas(pairs)} FROM {rows} x WHERE op <> 'u' OR {any_of(changed.values())}"
     )
+    return f"SELECT {rid}, x.* FROM {sparse} x"  # numbered last, since that copies each row
 
 
 def _keyless(table: Table, moves: str, rid: str) -> str:
