@@ -40,10 +40,11 @@ def test_copies_that_the_step_did_not_write_are_counted(bag, sql, where):
 
 
 @pytest.mark.parametrize(("engine", "first"), [("duck", "rowid = 0"), ("pg", "ctid = '(0,1)'")])
-def test_a_slice_by_a_rows_place_does_not_hold_its_copies(request, engine, first):
+@pytest.mark.parametrize("where", ["n = 1", "n = 1 AND {}"])
+def test_one_of_two_copies_comes_back(request, engine, first, where):
     trial = request.getfixturevalue(engine)
     trial.db.execute(BAG)
-    trial.undo(trial.commit(f"DELETE FROM bag WHERE n = 1 AND {first}", Slice("bag", f"n = 1 AND {first}")))
+    trial.undo(trial.commit(f"DELETE FROM bag WHERE n = 1 AND {first}", Slice("bag", where.format(first))))
     assert trial.db.rows("bag") == ROWS
 
 
