@@ -78,5 +78,6 @@ def cuts_into(label: str, needs: Sequence[Need]) -> RollbackError:
         Code.WINDOW_AT_STAKE,
         f"This vacuum of {label} would cut into the recovery window of saga{'s' * (len(sagas) > 1)} {named}{more}. "
         "Nothing was removed.",
-        "Retain more hours, or wait until the window ends. `airflow-rollback prune --older-than DAYS` ends it early.",
+        "Retain more hours, or wait until the window ends. `airflow-rollback prune --older-than DAYS` ends it early, "
+        "but a saga that is still open must first be undone or kept.",
     )

@@ -83,7 +83,7 @@ class Announcing(Looking):
 
     def announce_verdict(self, saga: Saga, approval: Approval) -> None:
         if approval.verdict and (requester := triggered_by(saga)):
-            then = "Give the same command again within a day to run it." * (approval.verdict is Verdict.GRANTED)
+            then = proposal_text.once_approved(saga) * (approval.verdict is Verdict.GRANTED)
             text = self.wording.clean(f"Saga {saga.id}, {proposal_text.standing(approval)}. {then}")
             self._tell(saga, approval, [requester], f"Your plan is {approval.verdict}", text)
 

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 
 from airflow_rollback_provider.core.approvals import Approval, Intent, Proposal
 from airflow_rollback_provider.core.policy import class_of
+from airflow_rollback_provider.core.saga import Saga
 
 LONGEST_TEXT = 30_000
 
@@ -45,6 +46,14 @@ def standing(approval: Approval) -> str:
         return f"{plan} waits for {' or '.join(approval.people)} until {approval.deadline:%Y-%m-%d %H:%M} UTC{then}"
     by = f" by {approval.by}" if approval.by and approval.verdict != "void" else ""
     return f"{plan}: {approval.verdict}{by}" + (f" ({approval.comment})" if approval.comment else "")
+
+
+def once_approved(saga: Saga) -> str:
+    """An agent's saga holds its change. Any other has to be given it again."""
+    actor = saga.events[0].actor
+    if "command" in saga.spec.origin:
+        return f"The MCP server of {actor} runs it now, or when it is next started within a day."
+    return f"It runs when {actor} gives the same command again, within a day."
 
 
 def _step(number: int, intent: Intent) -> Iterator[str]:

@@ -21,6 +21,7 @@ from airflow_rollback_provider.core.changes import Target
 from airflow_rollback_provider.core.errors import RollbackError
 from airflow_rollback_provider.core.events import Action
 from airflow_rollback_provider.mcp.tools import Tools
+from airflow_rollback_provider.service.proposal_text import once_approved
 from tests.cli.driver import DOUBLE, DOUBLED, ORDERS, ORIGINAL, PROGRAM, Database, spawn
 
 pytestmark = pytest.mark.mcp
@@ -215,6 +216,7 @@ def test_a_proposal_waits_and_runs_once_approved(agent, shop):
     (waiting,) = agent("list_sagas", state="awaiting_approval")["sagas"]
     assert (waiting["saga_id"], waiting["waits_for"], shop.db.orders()) == (saga_id, ["dana"], ORIGINAL)
 
+    assert "MCP server" in once_approved(shop.client().saga(saga_id))
     shop.approve(saga_id)
     assert shop.ending(saga_id).state == "committed"
     agent("list_sagas")  # waits until the server has let go of the file

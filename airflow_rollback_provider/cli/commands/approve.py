@@ -13,7 +13,7 @@ def execute(call: Call) -> Reply:
     saga = call.saga()
     policy_views.plan(call.out, saga.approvals[-1].proposal)
     call.out.gap()
-    call.out.say(f"It runs when {saga.events[0].actor} gives the same command again, within a day.")
+    call.out.say(proposal_text.once_approved(saga))
     for halt in call.client.halts():
         if halt.scope.covers(saga.spec, saga.id):
             call.out.say(f"It cannot run while this stands: {halt.error.message}")
