@@ -13,9 +13,10 @@ from airflow_rollback_provider.sql.conditions import (
     unwrap,
     without_where,
 )
-from airflow_rollback_provider.sql.tokens import Source, Tokens, at, keys
+from airflow_rollback_provider.sql.tokens import Source, Tokens, at, keys, words
 
 _OPERATORS = {"=", "<>", "!=", "<", "<=", ">", ">=", "IN", "BETWEEN"}
+_PLAIN = words("( , + - :: and cast as int integer bigint date timestamp timestamptz with without time zone interval")
 _NULL_TESTS = (["IS", "NULL"], ["IS", "NOT", "NULL"])
 
 
@@ -47,4 +48,12 @@ def _compares(source: Source, tokens: Tokens, names: Collection[str]) -> bool:
     rest = rest[at(rest, 0).key == "NOT" :]
     # A second symbol would make another operator of the first, such as <<.
     is_joined = at(rest, 1).kind == "symbol" and at(rest, 1).key != "-"
-    return at(rest, 0).key in _OPERATORS and not is_joined and is_constant(source, rest[1:])
+    return at(rest, 0).key in _OPERATORS and not is_joined and is_constant(source, rest[1:]) and _is_plain(rest[1:])
+
+
+def _is_plain(constant: Tokens) -> bool:
+    """Another type may be dropped, or have no room for every value of a column that is cast to it."""
+    return all(
+        token.kind == "string" or token.text.isdecimal() or (token.key in _PLAIN and _is_plain(token.inner))
+        for token in constant
+    )

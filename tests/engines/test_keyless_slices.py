@@ -57,9 +57,10 @@ def test_a_condition_that_fails_on_their_row_does_not_stop_the_undo(pg):
 
 
 def test_a_slice_that_has_come_to_mean_other_rows_hides_none_of_ours(own_pg):
-    own_pg.db.execute(f"{BAG}; CREATE DOMAIN limit_ AS numeric(3, 1)")
-    saga_id = own_pg.commit("INSERT INTO bag VALUES (3, 'c')", Slice("bag", "n > CAST(2.6 AS limit_)"))
-    own_pg.db.execute("DROP DOMAIN limit_; CREATE DOMAIN limit_ AS numeric(3, 0)")
+    meaning = "CREATE OR REPLACE FUNCTION after(int, date) RETURNS boolean LANGUAGE sql AS 'SELECT $1 > {}'"
+    own_pg.db.execute(BAG, meaning.format(2), "CREATE OPERATOR > (FUNCTION = after, LEFTARG = int, RIGHTARG = date)")
+    saga_id = own_pg.commit("INSERT INTO bag VALUES (3, 'c')", Slice("bag", "n > DATE '2025-01-01'"))
+    own_pg.db.execute(meaning.format(3))
     own_pg.undo(saga_id)
     assert own_pg.db.rows("bag") == ROWS
 

@@ -130,10 +130,10 @@ def test_their_edit_is_counted_beside_our_revert_whatever_the_cells_hash_to(pg, 
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("width", [MOST_FLAGS, MAX_COLUMNS])
-def test_the_widest_rows_are_saved(pg, width):
+@pytest.mark.parametrize(("width", "keyed"), [(MOST_FLAGS, True), (MAX_COLUMNS, True), (MAX_COLUMNS, False)])
+def test_the_widest_rows_are_saved(pg, width, keyed):
     columns = ", ".join(f"{i} AS c{i}" for i in range(1, width))
-    pg.db.execute(f"CREATE TABLE w AS SELECT 1 AS id, {columns}", "ALTER TABLE w ADD PRIMARY KEY (id)")
+    pg.db.execute(f"CREATE TABLE w AS SELECT 1 AS id, {columns}", *["ALTER TABLE w ADD PRIMARY KEY (id)"] * keyed)
     pg.round_trip("UPDATE w SET c7 = 0")
 
 
@@ -270,6 +270,14 @@ def test_saved_rows_verify_after_a_dump_and_in_another_encoding_and_zone(own_pg,
     assert db.run_script(dump)
     own_pg.undo(saga_id, db=f"{db.url}{'&' if '?' in db.url else '?'}client_encoding=latin1&options=-cTimeZone%3DJapan")
     assert db.snapshot() == before
+
+
+@pytest.mark.parametrize(("engine", "digest"), [("duck", "1:40087765405447806"), ("pg", "1:12251290907202476")])
+def test_the_digest_in_a_receipt_keeps_its_meaning(request, engine, digest):
+    """Rows that an earlier release saved must verify. On Postgres, this also pins the hash of the other cells."""
+    trial = request.getfixturevalue(engine)
+    change = "UPDATE t SET amt = 0 WHERE id = 1" if engine == "pg" else "DELETE FROM t WHERE id = 1"
+    assert trial.run(change).steps[0].plan.written[0].digest == digest
 
 
 PLANNER = """

@@ -11,6 +11,7 @@ COLUMNS = ["n", "day", "Mixed"]
     [
         "day = DATE '2025-01-01'",
         "day >= CAST('2025-01-01' AS date) + 1",
+        "day < '2025-01-01 00:00:00+00'::timestamp with time zone + INTERVAL '1 day'",
         "N % 1000 = 7",
         "n NOT IN (1, -2)",
         "n BETWEEN -1 AND 5",
@@ -36,6 +37,9 @@ def test_a_comparison_with_constants_is_found(dialect, term):
         "n NOT LIKE '1%'",
         "n IN (SELECT 1)",
         "n = f(1)",
+        "n > 2.5",
+        "n = 3::own_domain",
+        "day >= TIMESTAMP_NS '2025-01-01'",
         "day = 'today'",
         "day < now()",
         "rowid = 1",

@@ -66,7 +66,7 @@ class PostgresSpelling(Spelling):
         return f"record_image_eq(ROW({left}), ROW({right}))"
 
     def fingerprint(self, row: Sequence[Cell]) -> str:
-        return f"encode(sha256(convert_to({_text(row)}, 'UTF8')), 'hex')"
+        return f"encode(sha256(convert_to(CAST(ROW({commas(cell.sql for cell in row)}) AS text), 'UTF8')), 'hex')"
 
     def likeness(self, row: Sequence[Cell]) -> str:
         """The binary form is quicker to make than text. It is used where a dump and restore cannot alter it."""
@@ -79,18 +79,13 @@ class PostgresSpelling(Spelling):
         return f"record_send(ROW({commas(value(*cell) for cell in row) or '0'}))"
 
     def quick_hash(self, row: Sequence[Cell]) -> str:
-        """Numbers and texts are hashed as they are. A number goes in as the seed, of which all 64 bits count."""
-        terms, others = [], []
-        for i, cell in enumerate(row, 1):
-            if cell.column.type in INTEGERS:
-                terms.append(f"coalesce(hashint4extended({i}, {cell.sql}), 0)")
-            elif _bare(cell.column.type) in _TEXTS:
-                terms.append(f'coalesce(hashtextextended(CAST({cell.sql} AS text) COLLATE "C", {i}), 0)')
-            else:
-                others.append(cell)
-        if others or not terms:
-            terms.append(f"hashtextextended({_text(others)}, 0)")
-        return f"(hashint4extended(0, {' # '.join(terms)}) & {(1 << 62) - 1})"
+        """By each cell's text, since a value may be hashed once in its own type and once as the text that is saved.
+
+        A cast to text would drop the trailing spaces that tell two values of `bpchar` apart.
+        """
+        texts = (f"CAST({f'ROW({sql})' if column.type == 'bpchar' else sql} AS text)" for column, sql in row)
+        terms = [f'coalesce(hashtextextended({text} COLLATE "C", {i}), 0)' for i, text in enumerate(texts, 1)]
+        return f"(hashint4extended(0, {' # '.join(terms) or 0}) & {(1 << 62) - 1})"
 
     def digest_term(self, row: Sequence[Cell]) -> str:
         start = f"encode(substr(sha256({self.likeness(row)}), 1, 8), 'hex')"
@@ -232,10 +227,6 @@ class PostgresSpelling(Spelling):
             f"DO {tag}\n#variable_conflict use_column\nDECLARE _rb_unused record;\nBEGIN\n\n"
             f"{body}RAISE NOTICE 'Undone, and confirmed by reading again.';\nEND\n{tag};\nCOMMIT;\n"
         )
-
-
-def _text(row: Sequence[Cell]) -> str:
-    return f"CAST(ROW({commas(cell.sql for cell in row)}) AS text)"
 
 
 def _in_block(statement: str) -> str:

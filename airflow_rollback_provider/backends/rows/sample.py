@@ -29,7 +29,7 @@ def read_sample(session: Session, subject: Subject, limit: int, merged_only: boo
             f"FROM ({chosen}) w JOIN {subject.saved()} d ON d.rid = w.rid "
             f"ORDER BY {IN_CONFLICT} DESC, merged DESC, w.rid"
         )
-        for prefix in ("d.b", "d.a", "w.n")
+        for prefix in (("d.b", "d.a", "w.n") if subject.key else ("d.k", "d.k", "w.n"))
     ]
     seals = session.query(
         f"SELECT rid, {seal(subject)} FROM ({chosen}) w ORDER BY {IN_CONFLICT} DESC, merged DESC, rid"

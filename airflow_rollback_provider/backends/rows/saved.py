@@ -149,13 +149,13 @@ def rest_hash(spell: Spelling, table: Table, prefix: str, changed: dict[int, str
 def saved_rows(spell: Spelling, table: Table, plan: TablePlan, sources: Sequence[int], *, pending: bool) -> str:
     """The saved rows in the table's present types. `sources[i]` is where column `i` stood when they were saved.
 
-    `k<n>` is a row's key, or all of it when there is none.
+    `k<n>` is a row's key. Without one it is the whole row, and there are no `b<n>` and `a<n>`.
     """
     assert plan.saved is not None
     before, after = ("a", "b") if plan.inverted else ("b", "a")
     op = "CASE op WHEN 'i' THEN 'd' WHEN 'd' THEN 'i' ELSE op END" if plan.inverted else "op"
     items = ["s.rid", f"{op} AS op", "s.nth", "s.rest"]
-    for i, source in enumerate(sources):
+    for i, source in enumerate(sources if plan.key else ()):
         kind = table.stored[i].type
         items += [
             f"CAST(s.{before}{source} AS {kind}) AS b{i}",

@@ -194,6 +194,8 @@ MISFITS = {
     "a dropped child's parent deleted": (CHILD, "DROP TABLE child", "DELETE FROM t"),
     "a key of the truncated rows": ("", "TRUNCATE t; CREATE INDEX ON t (amt)", "INSERT INTO t VALUES (1)"),
     "an edited key beside a dropped column": ("", "ALTER TABLE t DROP note", "UPDATE t SET id = 7 WHERE id = 1"),
+    "an edited key beside an enum": (ENUM, "ALTER TABLE e DROP ms", "UPDATE e SET id = 7 WHERE id = 1"),
+    "an edited key beside a dropped composite": (COMPOSITE, "ALTER TABLE c DROP p", "UPDATE c SET id = 7 WHERE id = 1"),
     "a keyless edit beside a dropped column": (BAG, "ALTER TABLE bag DROP b", "UPDATE bag SET a = 7 WHERE a = 1"),
     "a child of our new row": (CHILD, f"ALTER TABLE t ADD a int; {ADD_ROW3}", "INSERT INTO child VALUES (9, 3)"),
     "outside a detached partition's bounds": (
@@ -214,7 +216,7 @@ MISFITS = {
 }
 
 
-@each("setup, ours, theirs", MISFITS, {"text that would be cut"})
+@each("setup, ours, theirs", MISFITS, {"text that would be cut", "an edited key beside an enum"})
 def test_a_row_that_does_not_fit_the_old_schema_is_a_conflict(pg, setup, ours, theirs):
     pg.db.execute(setup)
     saga_id = pg.migrate(ours)
