@@ -27,13 +27,8 @@ def ask(job: Job, policy_file: str) -> list[Answer]:
             answers |= {answer.file: answer for answer in written}
             if written and not written[-1].done:
                 answers[written[-1].file] = _killed(written[-1].file, status)
-            elif status and not written:
-                said = (folder / "log").read_text(errors="replace").strip().rpartition("\n")[2]
-                raise RollbackError(
-                    Code.NO_AIRFLOW,
-                    f"Airflow could not be started to load the DAGs: {mask(said)[:500]}",
-                    'See what `python -c "import airflow"` says.',
-                )
+            elif status:
+                raise _died(status, next(reversed(written), None), folder / "log")
             else:
                 return list(answers.values())
 
@@ -46,7 +41,8 @@ def _run(job: Job, folder: Path, environment: dict[str, str]) -> tuple[int, list
         # -P: a folder called airflow, in the working directory, must not stand for the package.
         command = [sys.executable, "-P", "-m", f"{__package__}.worker", str(asked), str(answered)]
         ended = subprocess.run(command, env=environment, stdin=subprocess.DEVNULL, stdout=log, stderr=log)
-    return ended.returncode, [load(Answer, json.loads(line)) for line in answered.read_text().splitlines()]
+    *whole_lines, _ = answered.read_text().split("\n")
+    return ended.returncode, [load(Answer, json.loads(line)) for line in whole_lines]
 
 
 def _environment(folder: Path, policy_file: str) -> dict[str, str]:
@@ -75,8 +71,27 @@ def _environment(folder: Path, policy_file: str) -> dict[str, str]:
     }
 
 
+def _died(status: int, last: Answer | None, log: Path) -> RollbackError:
+    """While it was loading no file, so none can be blamed and skipped."""
+    if last:
+        return RollbackError(
+            Code.NO_AIRFLOW,
+            f"The process that loads the DAGs ended with {_how(status)} after {last.file}, so files may be unchecked.",
+            "Lint again. If it recurs, look for a lack of memory, or for a thread that a DAG file leaves running.",
+        )
+    said = log.read_text(errors="replace").strip().rpartition("\n")[2]
+    return RollbackError(
+        Code.NO_AIRFLOW,
+        f"Airflow could not be started to load the DAGs: {mask(said)[:500]}",
+        'See what `python -c "import airflow"` says.',
+    )
+
+
+def _how(status: int) -> str:
+    return f"signal {-status}" if status < 0 else f"exit status {status}"
+
+
 def _killed(file: str, status: int) -> Answer:
-    how = f"signal {-status}" if status < 0 else f"exit status {status}"
-    message = f"Loading the file ended the process, with {how}."
+    message = f"Loading the file ended the process, with {_how(status)}."
     fix = "Move what it does as it is imported into a task."
     return Answer(file, done=True, findings=(Finding(Rule.NO_IMPORT, ERROR, file, 1, message, fix),))

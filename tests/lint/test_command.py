@@ -126,6 +126,19 @@ def test_bad_usage_never_passes_for_a_clean_folder(repository, lint, words, caus
     assert (status, cause in out) == (2, True)
 
 
+@pytest.mark.parametrize(("ending", "how"), [("kill -9 $$", "signal 9"), ("printf '{\"fi' >> $5; exit 1", "status 1")])
+def test_a_process_that_dies_between_two_files_gives_no_report(repository, lint, monkeypatch, ending, how):
+    python, answer = Path("python").absolute(), {"file": "dags/first.py", "done": True, "dag_ids": ["first"]}
+    python.write_text(f"#!/bin/sh\necho '{json.dumps(answer)}' >> $5\n{ending}\n")
+    python.chmod(0o700)
+    monkeypatch.setattr("sys.executable", str(python))
+
+    status, out = lint("dags")
+
+    assert status != 0
+    assert how in out and "after dags/first.py" in out
+
+
 @pytest.mark.slow
 def test_three_lines_give_a_test_for_each_dag(repository, pytester, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
