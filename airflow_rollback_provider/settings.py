@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import timedelta
+from functools import lru_cache
 from pathlib import Path
 
 from airflow_rollback_provider.core.errors import Code, RollbackError
@@ -80,11 +81,9 @@ def read_settings() -> Settings:
 
 def inbox_url() -> str:
     """Under `[api] base_url`. Without that, nobody knows the address at which people reach Airflow."""
-    parser, base = configparser.ConfigParser(strict=False), os.environ.get("AIRFLOW__API__BASE_URL")
-    with suppress(configparser.Error, UnicodeDecodeError):
-        parser.read(config_file(), encoding="utf-8")
-        base = parser.get("api", "base_url", fallback="") if base is None else base
-    return f"{base.strip().rstrip('/')}{PREFIX}" if base and "://" in base else ""
+    base = os.environ.get("AIRFLOW__API__BASE_URL")
+    base = _in_file("api", "base_url") if base is None else base
+    return f"{base.strip().rstrip('/')}{PREFIX}" if "://" in base else ""
 
 
 def sweep_interval() -> timedelta | None:
@@ -106,10 +105,7 @@ def is_configured() -> bool:
 
 
 def is_set(section: str, name: str) -> bool:
-    parser = configparser.RawConfigParser(strict=False)
-    with suppress(configparser.Error, UnicodeDecodeError):
-        parser.read(config_file(), encoding="utf-8")
-    return bool(os.environ.get(f"AIRFLOW__{section}__{name}".upper()) or parser.get(section, name, fallback=""))
+    return bool(os.environ.get(f"AIRFLOW__{section}__{name}".upper()) or _in_file(section, name, raw=True))
 
 
 def _from_home(path: str) -> str:
@@ -120,10 +116,31 @@ def _in_environment(*prefixes: str) -> bool:
     return any(name.startswith(prefixes) for name in os.environ)
 
 
-def _read(names: Iterable[str]) -> dict[str, str]:
-    parser = configparser.ConfigParser(strict=False)
+def _in_file(section: str, name: str, *, raw: bool = False) -> str:
+    """Empty if the file is broken, which `_read` reports."""
+    with suppress(configparser.Error, UnicodeDecodeError):
+        return _file().get(section, name, raw=raw, fallback="")
+    return ""
+
+
+def _file() -> configparser.ConfigParser:
+    """Read each time, and parsed again only when its text has changed."""
     try:
-        parser.read(config_file(), encoding="utf-8")
+        return _parsed(config_file().read_text(encoding="utf-8"))
+    except OSError:
+        return _parsed("")
+
+
+@lru_cache(maxsize=1)
+def _parsed(text: str) -> configparser.ConfigParser:
+    parser = configparser.ConfigParser(strict=False)
+    parser.read_string(text)
+    return parser
+
+
+def _read(names: Iterable[str]) -> dict[str, str]:
+    try:
+        parser = _file()
         return {name: _option(parser, name) for name in names}
     except (configparser.Error, UnicodeDecodeError) as error:
         # The parser's message quotes the line, which may hold a password.

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import cache
 from pathlib import PurePath
 from typing import TYPE_CHECKING, Any
 
@@ -59,12 +60,15 @@ class Expectations(BaseCheck):
 
     def validate(self, dialect: str) -> None:
         super().validate(dialect)
-        with quiet:
-            self._rules(dialect)
+        self.severities(dialect)
 
     def severities(self, dialect: str) -> set[str]:
         with quiet:
             return {rule.severity for rule in self._rules(dialect)}
+
+    def read_once(self) -> None:
+        """Have `validate` and `severities` share one reading of the suite. For a copy that nobody will alter."""
+        self.severities = cache(self.severities)  # type: ignore[method-assign]
 
     def run(self, reader: Reader, scopes: Sequence[CheckScope]) -> list[CheckResult]:
         scope = self._scope(reader, scopes)

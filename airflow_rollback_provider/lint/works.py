@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 from airflow.sdk.definitions.param import DagParam
 
+from airflow_rollback_provider.checks.expectations import Expectations
 from airflow_rollback_provider.core.changes import Slice
 from airflow_rollback_provider.core.errors import Code, RollbackError
 from airflow_rollback_provider.lint.samples import MARK, Sample
@@ -155,6 +156,9 @@ def rendered(task: Any, given: Mapping[str, Any], sample: Sample) -> Work:
 def _render(work: Work, renderer: Renderer, name: str, value: Any) -> None:
     if name in {"checks", "pre_checks"}:
         work.values[name] = renderer.checks(value)
+        for check in work.values[name]:
+            if isinstance(check, Expectations):
+                check.read_once()
     elif name == "writes":
         work.values[name] = slices_of(work.task.task_id, renderer.value(name, value))
     elif name in {"sql", "undo_sql", "select", "where"}:

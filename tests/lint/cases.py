@@ -310,6 +310,7 @@ NEAR = {
         "DELETE FROM {{ var.value.schema }}.orders {{ ti.xcom_pull('x') }} WHERE {{ conn.a.b }}"
     ),
     "suite_file": checked("Expectations('suites/good.json')"),
+    "suite_that_can_be_read_once": checked(f"Expectations([{NOT_NULL}].pop)"),
     "expectation_inline": checked("Expectations([{'type': 'expect_column_to_exist', 'kwargs': {'column': 'id'}}])"),
     "slice_narrower": fenced("UPDATE ORDERS SET amount = 0 WHERE day = CAST('{{ ds }}' AS date) AND status = 'x'"),
     "slice_by_key": fenced("DELETE FROM raw.orders WHERE id = 5"),
