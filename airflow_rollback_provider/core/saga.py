@@ -201,6 +201,7 @@ class StepState:
 
     @property
     def remains(self) -> list[str]:
+        """A new source of these must be in the ledger's `IS_UNUSUAL`, or a search for `compensated` misses it."""
         plan = self.plan
         if plan is None:
             return []

@@ -34,6 +34,19 @@ ENTRIES = sa.table(
 IS_BEGINNING = "action = 'saga.begun'"
 """The condition of the indexes on a saga's spec. A query must repeat it, and not bind it."""
 
+IS_TELLING = (
+    "action IN ('saga.begun', 'saga.resumed', 'saga.settled', 'saga.kept', 'step.prepared', 'step.opened', "
+    "'step.aborted', 'undo.prepared', 'undo.applied', 'undo.failed')"
+)
+"""The same, for the index of the entries by which a search judges a saga's state."""
+
+IS_UNUSUAL = """(action = 'step.opened' OR arguments LIKE '%remains"_["%' OR arguments LIKE '%effect"_{%' \
+OR arguments LIKE '%touched"_true%' OR arguments LIKE '%batch"_{%')"""
+"""The same, for those without which a saga that is wholly undone can only be `rolled_back`.
+
+They stand for what `Saga.ending` and `StepState.remains` go by. Each `_` is for a colon, which would mark a parameter.
+"""
+
 
 def field_sql(name: str, dialect: str) -> str:
     """The start of the first text of that name in an entry's arguments, as it is stored.

@@ -14,12 +14,22 @@ from airflow_rollback_provider.core.replay import RESTATING
 from airflow_rollback_provider.core.saga import State
 from airflow_rollback_provider.ledger.ledger import Ledger
 from airflow_rollback_provider.ledger.rows import decode
-from airflow_rollback_provider.ledger.schema import ENTRIES, IS_BEGINNING, day_sql, field_sql, field_text
+from airflow_rollback_provider.ledger.schema import (
+    ENTRIES,
+    IS_BEGINNING,
+    IS_TELLING,
+    IS_UNUSUAL,
+    day_sql,
+    field_sql,
+    field_text,
+)
 
 _entry = ENTRIES.c
 _STARTS = (Action.SAGA_BEGUN, Action.SAGA_RESUMED)
 _STATING = (Action.SAGA_SETTLED, Action.SAGA_KEPT)
 _SCREENFUL = 64
+_COMMON = {State.COMMITTED, State.ROLLED_BACK}
+_RARE_ENDINGS = {State.REFUSED, State.COMPENSATED}
 
 
 def beginnings(
@@ -44,20 +54,20 @@ def beginnings(
         if value is not None
     ]
     dated = [sa.literal_column(day_sql(dialect)).between(str(days[0]), str(days[1]))] if days else []
-    query, size = sa.select(ENTRIES), None
+    query = sa.select(ENTRIES)
     # One condition picks the index, since SQLite has no statistics to choose by.
     if fields.get("run_id") is None and (few := _few(states)) is not None:
         query = query.where(_entry.seq.in_(_numbers(begun, _entry.saga_id.in_(few))))
     elif fields.get("run_id") is None and dated:
         query = query.where(_entry.seq.in_(_numbers(begun, *dated)))
     else:
-        query, size = query.where(begun, *given[:1]), _SCREENFUL
+        query = query.where(begun, *given[:1])
     query = query.where(*map(_unindexed, [*given, *dated]))
     if states:
         query = query.where(_may_be(states))
     if stopped:
-        query = query.where(_count(Action.SAGA_STOPPED) > 0)
-    return map(decode, ledger._paged(query, newest_first=True, size=size))
+        query = query.where(_has(Action.SAGA_STOPPED))
+    return map(decode, ledger._paged(query, newest_first=True, size=_SCREENFUL))
 
 
 def _numbers(*conditions: Any) -> sa.Select[Any]:
@@ -74,18 +84,21 @@ def _with(*actions: Action) -> sa.Select[Any]:
 
 def _few(states: Collection[State]) -> sa.CompoundSelect[Any] | None:
     """Those that were ever in one of the states, if all of them are rare."""
-    if not states or not all(state.open or state is State.KEPT for state in states):
+    if not states or _COMMON.intersection(states):
         return None
-    found = []
-    if any(state.unsettled for state in states):
+    found, rare = [], _RARE_ENDINGS.intersection(states)
+    if State.RUNNING in states:
         # In order, the two are merged and nothing is stored. Without a limit SQLite would drop the order.
         never = sa.except_(_with(Action.SAGA_BEGUN), _with(Action.SAGA_SETTLED)).order_by("saga_id").limit(sys.maxsize)
         found += [sa.select(never.subquery()), _with(Action.SAGA_RESUMED)]
-    if any(state.needs_person for state in states):
-        waiting = _entry.outcome.in_([state.value for state in State if state.needs_person])
-        settled = sa.select(_entry.saga_id).where(sa.text("action = 'saga.settled'"), waiting).correlate(None)
-        found += [settled, _with(Action.STEP_ABORTED)]
-    if State.UNDO_INCOMPLETE in states:
+    elif State.AWAITING_APPROVAL in states:
+        asked = _with(Action.APPROVAL_REQUESTED).where(~_has(Action.SAGA_SETTLED))
+        found += [asked, _with(Action.SAGA_RESUMED)]
+    if rare or any(state.needs_person for state in states):
+        outcomes = [state.value for state in State if state.needs_person or state in rare]
+        settled = sa.select(_entry.saga_id).where(sa.text("action = 'saga.settled'"), _entry.outcome.in_(outcomes))
+        found += [settled.correlate(None), _with(Action.STEP_ABORTED)]
+    if rare or State.UNDO_INCOMPLETE in states:
         found.append(_with(*RESTATING))
     if State.KEPT in states:
         found.append(_with(Action.SAGA_KEPT))
@@ -98,32 +111,43 @@ def _may_be(states: Collection[State]) -> sa.ColumnElement[bool]:
     ended = any(not state.open and state is not State.KEPT for state in states)
     # A look at the target of a saga that waits may find it undone by hand.
     stated = [state.value for state in State if state in states or (state.needs_person and (waits or ended))]
+    restated: sa.ColumnElement[bool] = ~_all_undone()
+    if _COMMON.intersection(states):
+        restated = sa.true()
+    elif _RARE_ENDINGS.intersection(states):
+        restated |= _has(sa.text(IS_UNUSUAL))
     turn = ENTRIES.alias("turn").c
     verdict = sa.case(
         (turn.action.in_([action.value for action in _STATING]), turn.outcome.in_(stated)),
         (turn.action.in_([action.value for action in _STARTS]), any(state.unsettled for state in states)),
-        else_=sa.true() if ended else ~_all_undone(),
+        else_=restated,
     )
     turns = turn.action.concat("").in_([action.value for action in (*_STARTS, *_STATING, *RESTATING)])
-    last = sa.select(verdict).where(turn.saga_id == _entry.saga_id, turns).order_by(turn.seq.desc()).limit(1)
-    return last.correlate(ENTRIES).scalar_subquery()
+    last = sa.select(verdict).where(turn.saga_id == _entry.saga_id, sa.text(IS_TELLING), turns)
+    return last.order_by(turn.seq.desc()).limit(1).correlate(ENTRIES).scalar_subquery()
 
 
 def _all_undone() -> sa.ColumnElement[bool]:
     """It settled once and for all, and has a complete undo for each thing that it may have done."""
-    undone = _count(Action.UNDO_APPLIED, outcome="confirmed%")
-    return sa.and_(
-        undone > 0,
-        undone >= _count(Action.STEP_PREPARED, Action.STEP_OPENED),
-        _count(Action.SAGA_SETTLED) > 0,
-        _count(Action.SAGA_RESUMED, Action.SAGA_KEPT) == 0,
-    )
-
-
-def _count(*actions: Action, outcome: str = "") -> sa.ScalarSelect[int]:
-    """Of the saga's own entries."""
     own = ENTRIES.alias().c
-    query = sa.select(sa.func.count()).where(
-        own.saga_id == _entry.saga_id, own.action.in_([action.value for action in actions])
+
+    def count(*actions: Action) -> sa.ColumnElement[int]:
+        return sa.func.count(sa.case({action.value: 1 for action in actions}, value=own.action))
+
+    confirmed = sa.and_(own.action == Action.UNDO_APPLIED.value, own.outcome.like("confirmed%"))
+    undone = sa.func.count(sa.case((confirmed, 1)))
+    verdict = sa.and_(
+        undone > 0,
+        undone >= count(Action.STEP_PREPARED, Action.STEP_OPENED),
+        count(Action.SAGA_SETTLED) > 0,
+        count(Action.SAGA_RESUMED, Action.SAGA_KEPT) == 0,
     )
-    return (query.where(own.outcome.like(outcome)) if outcome else query).correlate(ENTRIES).scalar_subquery()
+    query = sa.select(verdict).where(own.saga_id == _entry.saga_id, sa.text(IS_TELLING))
+    return query.correlate(ENTRIES).scalar_subquery()
+
+
+def _has(kind: Action | sa.TextClause) -> sa.Exists:
+    """Whether the saga has such an entry."""
+    own = ENTRIES.alias().c
+    condition = own.action == kind.value if isinstance(kind, Action) else kind
+    return sa.exists().where(own.saga_id == _entry.saga_id, condition).correlate(ENTRIES)

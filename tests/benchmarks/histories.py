@@ -15,10 +15,14 @@ from pathlib import Path
 import duckdb
 
 from airflow_rollback_provider import RollbackClient, SqlCheck
+from airflow_rollback_provider.core.outside import OutsideStep
+from airflow_rollback_provider.core.plans import Effect
+from airflow_rollback_provider.core.saga import SagaSpec
+from airflow_rollback_provider.effects.python import digest_of
 from airflow_rollback_provider.ledger.rows import link
 from airflow_rollback_provider.ledger.schema import ENTRIES
 
-DAGS, TABLES, OWNERS, WAITING = 200, 10, 20, 5
+DAGS, TABLES, OWNERS, RARE = 200, 10, 20, 5
 _FIRST_DAY = date(2020, 1, 1)
 
 
@@ -42,11 +46,12 @@ class History:
 def fill(ledger: Path, entries: int) -> History:
     """Of 100 sagas, 3 are undone by a person after their commit, 1 is held and then undone, and 1 is held and kept.
 
-    Whatever the size, five more are still held, at even distances.
+    Whatever the size, five more are still held, five were refused and five are compensated, at even distances.
     """
     models = _models(ledger)
     count = entries // len(models["committed"])
-    waiting = {count * part // WAITING + 5 for part in range(WAITING)}
+    places = {"held": 5, "refused": 13, "compensated": 14}
+    rare = {count * part // RARE + place: kind for kind, place in places.items() for part in range(RARE)}
     kinds = {11: "undone", 44: "undone", 77: "undone", 22: "held and undone", 63: "kept"}
     start, names = datetime.now(UTC) - timedelta(days=365), ENTRIES.c.keys()
     insert = f"INSERT INTO {ENTRIES.name} ({', '.join(names)}) VALUES ({', '.join('?' * len(names))})"
@@ -55,7 +60,7 @@ def fill(ledger: Path, entries: int) -> History:
         last = None
         for number in range(count):
             time = start + timedelta(days=365 * number / count)
-            for row in _copy(models["held" if number in waiting else kinds.get(number % 100, "committed")], number):
+            for row in _copy(models[rare.get(number) or kinds.get(number % 100, "committed")], number):
                 yield (last := link(row, last, time, None))
 
     with closing(sqlite3.connect(ledger)) as db, db:
@@ -85,8 +90,10 @@ def _models(ledger: Path) -> dict[str, list[dict]]:
             client.undo(ids[kind])
         if kind == "kept":
             client.keep(ids[kind], "The check is wrong.")
+    ids["refused"] = client.run(f"duckdb:///{shop}", change, max_rows=0).saga_id
+    ids["compensated"] = _compensated(client)
     states = [client.saga(each).state for each in ids.values()]
-    assert states == ["committed", "rolled_back", "rolled_back", "kept", "held"], states
+    assert states == ["committed", "rolled_back", "rolled_back", "kept", "held", "refused", "compensated"], states
     with closing(sqlite3.connect(ledger)) as db:
         db.row_factory = sqlite3.Row
         query = f"SELECT * FROM {ENTRIES.name} WHERE saga_id = ? ORDER BY seq"
@@ -95,6 +102,18 @@ def _models(ledger: Path) -> dict[str, list[dict]]:
         kind: [{name: value for name, value in dict(row).items() if name != "hash"} for row in rows]
         for kind, rows in found.items()
     }
+
+
+def _compensated(client: RollbackClient) -> str:
+    """A Python step with no `confirm`. It is undone after its commit, so that no entry names its state."""
+    functions = {"undo": lambda: None}
+    effect = Effect(digests={"undo": digest_of(functions["undo"])})
+    client.targets.functions = lambda *_: functions
+    saga_id = client.begin(SagaSpec("dana")).id
+    client.enter(saga_id, OutsideStep("call", "token", lambda _: effect)).finish()
+    client.commit(saga_id)
+    client.undo(saga_id)
+    return saga_id
 
 
 def _copy(model: list[dict], number: int) -> list[dict]:

@@ -13,11 +13,16 @@ from pathlib import Path
 from statistics import median
 
 from airflow_rollback_provider.cli import main
-from tests.benchmarks.histories import WAITING, History, fill
+from tests.benchmarks.histories import RARE, History, fill
 from tests.benchmarks.page import seconds, table, times
 from tests.benchmarks.timing import timed
 
 PROGRAM = (sys.executable, "-m", "airflow_rollback_provider.cli")
+LISTED = {
+    "committed": 50,
+    **dict.fromkeys(("held", "open", "refused", "compensated"), RARE),
+    **dict.fromkeys(("undo_incomplete", "awaiting_approval", "running"), 0),
+}
 
 
 def commands(history: History) -> dict[str, tuple[list[str], int | None]]:
@@ -25,8 +30,8 @@ def commands(history: History) -> dict[str, tuple[list[str], int | None]]:
     first_day = str(History.day_of(0))
     return {
         "`list`": (["list"], 50),
-        "`list --state held`": (["list", "--state", "held"], WAITING),
-        "`list --state open`": (["list", "--state", "open"], WAITING),
+        **{f"`list --state {state}`": (["list", "--state", state], count) for state, count in LISTED.items()},
+        "`list --state kept --limit 1`": (["list", "--state", "kept", "--limit", "1"], 1),
         "`list --state rolled_back --limit 3`": (["list", "--state", "rolled_back", "--limit", "3"], 3),
         "`list --dag … --run …`, of an old run": (["list", "--dag", "dag_7", "--run", "run_7"], 1),
         "`list --dag … --from … --to …`, of an old day": (

@@ -6,15 +6,24 @@ import json
 import shutil
 import sqlite3
 from contextlib import closing
+from dataclasses import replace
 from datetime import UTC, datetime
+from functools import partial
 
 import pytest
 import sqlalchemy as sa
 
 from airflow_rollback_provider import RollbackClient
-from airflow_rollback_provider.core.events import Action
+from airflow_rollback_provider.core.approvals import Proposal
+from airflow_rollback_provider.core.errors import Problem
+from airflow_rollback_provider.core.events import Action, Draft
+from airflow_rollback_provider.core.migrations import SchemaPlan
+from airflow_rollback_provider.core.outcomes import UndoOutcome
+from airflow_rollback_provider.core.plans import BatchPlace, Effect
+from airflow_rollback_provider.core.replay import RESTATING, replay
 from airflow_rollback_provider.core.saga import SagaSpec, State
-from airflow_rollback_provider.ledger.schema import ENTRIES
+from airflow_rollback_provider.ledger.rows import decode, encode
+from airflow_rollback_provider.ledger.schema import ENTRIES, IS_TELLING
 from airflow_rollback_provider.service import horizon, journal
 from airflow_rollback_provider.service.selection import Selection
 from tests.benchmarks.histories import History, fill
@@ -59,23 +68,85 @@ def test_dates_are_found_in_any_zone(client):
     assert found(client, start=datetime.min, end=datetime(2024, 3, 1, 12)) == [west]
 
 
-def test_each_state_is_found_at_every_point_of_a_history(client, short):
-    """Each of the histories is cut short after each of its entries, to make a saga."""
+def entry(like, action, outcome="", /, **arguments):
+    return like | encode(
+        Draft(saga_id="", action=action, actor="", tool="", tenant="", arguments=arguments, outcome=outcome)
+    )
+
+
+def amended(model, action, part, **fields):
+    """With these fields in one part of an entry's arguments."""
+
+    def amend(row):
+        arguments = json.loads(row["arguments"])
+        return entry(row, action, row["outcome"], **arguments | {part: arguments[part] | fields})
+
+    return [amend(row) if row["action"] == action else row for row in model]
+
+
+@pytest.fixture(scope="module")
+def models(short):
+    """Histories as rows, each with the state that it ends in. Those of the benchmark, and each way to a rare state."""
     with closing(sqlite3.connect(short.ledger)) as db:
         db.row_factory = sqlite3.Row
         query = f"SELECT * FROM {ENTRIES.name} WHERE saga_id = ? ORDER BY seq"
-        models = [[*map(dict, db.execute(query, [History.id_of(number)]))] for number in (0, 11, 22, 63)]
-    held = models[3][:-1]
-    models.append([*held, held[-1] | {"action": Action.SAGA_RESUMED.value, "arguments": "{}"}, models[0][-1]])
-    cuts = [model[:end] for model in models for end in range(1, len(model) + 1)]
-    rows = [row | {"saga_id": f"s{number}"} for number, cut in enumerate(cuts) for row in cut]
+        committed, refused, compensated, undone, held_and_undone, kept = (
+            [*map(dict, db.execute(query, [History.id_of(number)]))] for number in (0, 13, 14, 11, 22, 63)
+        )
+    new, with_plan = partial(entry, committed[0]), partial(amended, undone, Action.STEP_PREPARED, "plan")
+    held, resumed, problem = kept[:-1], new(Action.SAGA_RESUMED), Problem("RB999", "", "")
+    in_doubt = [*committed[:3], new(Action.SAGA_STOPPED, cause=problem, hold=False)]
+    in_doubt.append(new(Action.SAGA_SETTLED, "undo_incomplete"))
+    late = new(Action.UNDO_FAILED, step="change", outcome=UndoOutcome(False, problem=problem, touched=True))
+    asked = new(
+        Action.APPROVAL_REQUESTED, proposal=Proposal("L2", "", ()), people=["lee"], then=[], asker="", minutes=1
+    )
+    return [
+        ("committed", [*held, resumed, committed[-1]]),
+        ("committed", [committed[0], asked, *committed[1:]]),
+        ("awaiting_approval", [*held, resumed, asked]),
+        ("kept", kept),
+        ("rolled_back", undone),
+        ("rolled_back", held_and_undone),
+        ("refused", refused),
+        ("refused", [*in_doubt, new(Action.STEP_ABORTED, step="change")]),
+        ("refused", with_plan(batch=BatchPlace("change", "sales_1", 0, 1))),
+        ("compensated", compensated),
+        ("compensated", [committed[0], new(Action.SAGA_SETTLED, "compensated")]),
+        ("compensated", with_plan(remains=["a sequence"])),
+        ("compensated", with_plan(schema=SchemaPlan(remains=("a label",)))),
+        ("compensated", with_plan(effect=Effect("it is sent"))),
+        ("compensated", amended(undone, Action.UNDO_APPLIED, "outcome", remains=["a clone"])),
+        ("compensated", [*undone, late]),
+    ]
+
+
+def test_each_state_is_found_at_every_point_of_a_history(client, models, monkeypatch):
+    """Each of the histories is cut short after each of its entries, to make a saga."""
+    assert [replay(map(decode, model)).state for _, model in models] == [state for state, _ in models]
+    cuts = {repr(model[:end]): model[:end] for _, model in models for end in range(1, len(model) + 1)}
+    rows = [row | {"saga_id": f"s{number}"} for number, cut in enumerate(cuts.values()) for row in cut]
     numbered = [row | {"seq": seq} for seq, row in enumerate(rows, 1)]
     client.ledger._store.write(lambda connection: connection.execute(sa.insert(ENTRIES), numbered))
-    sagas = list(client.sagas())
-    assert {saga.state for saga in sagas} >= {"running", "committed", "held", "kept", "rolled_back"}
-    for states in (*((state.value,) for state in State), ("open",), ("held", "committed")):
+    sagas = {saga.id: saga for saga in client.sagas()}
+    assert {saga.state for saga in sagas.values()} == set(State)
+    monkeypatch.setattr(journal.Journal, "load", lambda _, saga_id: sagas[saga_id])
+    for states in (*((state.value,) for state in State), ("open",), ("held", "committed"), ("kept", "refused")):
         admits = Selection(states=states).admits
-        assert found(client, states=states) == [saga.id for saga in sagas if admits(saga.state)], states
+        assert found(client, states=states) == [saga.id for saga in sagas.values() if admits(saga.state)], states
+
+    for state in (State.REFUSED, State.COMPENSATED, State.ROLLED_BACK):
+
+        def look(saga, state=state):
+            """Finds each saga that waits to have ended."""
+            return replace(saga, state=state) if saga.state.needs_person else saga
+
+        looked_at = [saga.id for saga in client.select(Selection(states=(state,)), look)]
+        assert looked_at == [saga.id for saga in sagas.values() if look(saga).state is state], state
+
+
+def test_the_index_has_every_entry_that_can_change_a_state():
+    assert all(f"'{action}'" in IS_TELLING for action in RESTATING)
 
 
 def test_a_saga_that_is_half_undone_is_open(tmp_path, short):

@@ -3,7 +3,7 @@
 import sqlalchemy as sa
 from alembic import op
 
-from airflow_rollback_provider.ledger.schema import IS_BEGINNING, day_sql, field_sql
+from airflow_rollback_provider.ledger.schema import IS_BEGINNING, IS_TELLING, IS_UNUSUAL, day_sql, field_sql
 
 revision = "1"
 down_revision = None
@@ -40,6 +40,10 @@ def upgrade() -> None:
         "CREATE INDEX rollback_ledger_by_ending ON rollback_ledger (action, outcome, saga_id) "
         "WHERE action = 'saga.settled'"
     )
+    op.execute(
+        f"CREATE INDEX rollback_ledger_telling ON rollback_ledger (saga_id, seq, action, outcome) WHERE {IS_TELLING}"
+    )
+    op.execute(f"CREATE INDEX rollback_ledger_unusual ON rollback_ledger (saga_id) WHERE {IS_UNUSUAL}")
     dialect = op.get_bind().dialect.name
     fields = {name: field_sql(name, dialect) for name in ("run_id", "dag_id", "name", "owner", "domain")}
     for name, value in (fields | {"day": day_sql(dialect)}).items():
