@@ -5,7 +5,6 @@ A lake loads only the files that may hold such rows. Whatever is not understood 
 
 from __future__ import annotations
 
-import logging
 import re
 from dataclasses import dataclass
 from functools import lru_cache
@@ -15,6 +14,7 @@ import sqlglot
 from sqlglot import exp
 
 from airflow_rollback_provider.core.names import quote
+from airflow_rollback_provider.sql.quiet import quietly
 from airflow_rollback_provider.sql.reads import tables_read
 
 MOST_VALUES = 500
@@ -80,15 +80,12 @@ def condition_filter(where: str | None) -> Filter:
 
 
 def parse_quietly(text: str) -> exp.Expression | None:
-    """sqlglot logs what it cannot read, and that may hold values."""
-    logger = logging.getLogger("sqlglot")
-    was, logger.disabled = logger.disabled, True
+    """`None` if sqlglot cannot read it."""
     try:
-        tree = sqlglot.parse_one(text, read="duckdb")
+        with quietly():
+            tree = sqlglot.parse_one(text, read="duckdb")
     except (sqlglot.errors.SqlglotError, RecursionError):
         return None
-    finally:
-        logger.disabled = was
     return tree if isinstance(tree, exp.Expression) and not tree.find(exp.Command) else None
 
 

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import logging
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from contextvars import ContextVar
 from typing import Any
 
 from airflow_rollback_provider.sql.functions import is_built_in
+from airflow_rollback_provider.sql.quiet import quietly
 from airflow_rollback_provider.sql.relations import Finder, Unsure
 from airflow_rollback_provider.sql.tokens import Source, Tokens, at, find, keys, words
 from airflow_rollback_provider.sql.warehouse_names import Name
@@ -19,25 +18,16 @@ _MARK = "rollback_relation_"
 _LONG = 20_000  # of an INSERT ... VALUES, which has nothing for sqlglot to find and would take it seconds
 _BIGQUERY_FAMILIES = words("safe net hll_count kll_quantiles keys aead ml ai obj")
 _BY_NAME = re.compile(r"THEN\s+(?:UPDATE|INSERT)\s+ALL\s+BY\s+NAME", re.IGNORECASE)  # which sqlglot does not know
-_parsing = ContextVar("parsing", default=False)
-
-
-def _is_not_ours(record: logging.LogRecord) -> bool:
-    """sqlglot's warnings quote the SQL, and so its values."""
-    return not _parsing.get()
 
 
 def _parse(text: str, dialect: str) -> Any:
     import sqlglot
 
-    logging.getLogger("sqlglot").addFilter(_is_not_ours)
-    reset = _parsing.set(True)
     try:
-        (tree,) = sqlglot.parse(text, read=dialect)
+        with quietly():
+            (tree,) = sqlglot.parse(text, read=dialect)
     except Exception:
         tree = None
-    finally:
-        _parsing.reset(reset)
     if tree is None or tree.find(sqlglot.exp.Command):
         raise Unsure("it uses syntax that cannot be read beforehand")
     return tree
