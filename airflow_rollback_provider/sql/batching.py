@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from airflow_rollback_provider.core.errors import Code, RollbackError
 from airflow_rollback_provider.core.names import quote
 from airflow_rollback_provider.sql.conditions import split
-from airflow_rollback_provider.sql.tokens import Source, Token, Tokens, at, find, keys, words
+from airflow_rollback_provider.sql.tokens import Source, Tokens, at, find, keys, words
 from airflow_rollback_provider.sql.writes import after_with, alias_at, nested_writes, table_at, table_name
 
 _QUERY = words("select with values table from (")
@@ -91,12 +91,8 @@ def _names(tokens: Tokens, columns: set[str]) -> Iterator[str]:
             yield from _names(token.inner, columns)
         elif token.kind == "string" and placed:
             yield from names_in(token.value)
-        elif token.is_name and after != "." and (placed or after == "(" or _lower(token) not in columns):
+        elif token.is_name and after != "." and (placed or after == "(" or token.spelling.lower() not in columns):
             yield ".".join(part.text for part in tokens[start : index + 1][-5:] if part.is_name)
-
-
-def _lower(token: Token) -> str:
-    return (token.unquoted if token.kind == "quoted" else token.text).lower()
 
 
 def _edit(source: Source, tokens: Tokens, start: int) -> Edit:
@@ -106,7 +102,9 @@ def _edit(source: Source, tokens: Tokens, start: int) -> Edit:
     end = find(tokens, "RETURNING", start=index)
     where = find(tokens[:end], "WHERE", start=index)
     targets = [piece[0] for piece in split(tokens[index + 1 : where], ",") if updates and "=" in keys(piece)]
-    assigned = frozenset(_lower(name) for target in targets for name in target.inner or [target] if name.is_name)
+    assigned = frozenset(
+        name.spelling.lower() for target in targets for name in target.inner or [target] if name.is_name
+    )
     head = source.span(tokens[:where]) + " WHERE"
     if where < end:
         head += f" ({source.span(tokens[where + 1 : end])}) AND"

@@ -4,17 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from itertools import pairwise
 
 from airflow_rollback_provider.core.errors import Code, RollbackError
 from airflow_rollback_provider.core.names import NamePart, quote, split_name
 from airflow_rollback_provider.sql.relations import Finder, Relation, Scope, Unsure
 from airflow_rollback_provider.sql.second_opinion import confirm
 from airflow_rollback_provider.sql.staged_dml import ALIASED, Dml, is_multi_insert, targets
-from airflow_rollback_provider.sql.tokens import Source, Tokens, at, find, keys
+from airflow_rollback_provider.sql.tokens import Source, Splice, Tokens, at, find, keys
 from airflow_rollback_provider.sql.warehouse_names import Name, name_at
 from airflow_rollback_provider.sql.warehouse_verbs import DML, SHOWING, after_with, is_block
-
-Edit = tuple[int, int, str]
 
 
 @dataclass
@@ -106,7 +105,9 @@ def redirect(text: str, dialect: str, target: str | None, reads: Mapping[str, st
         edits += [(a, b, _alias(source, one.name)) for a, b, one in before.qualifiers if one.name.key in keys_moved]
         if not edits:
             return source.span(tokens)
-        result = _splice(source, tokens, edits)
+        if any(later[0] < earlier[1] for earlier, later in pairwise(sorted(edits))):
+            raise Unsure("the tables that it names cannot be told for certain")
+        result = source.spliced(tokens, edits)
         expected = [one.name for one in before.relations if one not in moved]
         expected += [name for one in moved for name in _names_in(mapped[one.name.key], dialect)]
         _verify(Source(result, dialect), before, target, expected)
@@ -137,7 +138,7 @@ def _alias(source: Source, name: Name) -> str:
     return quote(name.key[-1])
 
 
-def _replace(source: Source, relation: Relation, sql: str, aliased: bool) -> Edit:
+def _replace(source: Source, relation: Relation, sql: str, aliased: bool) -> Splice:
     name = relation.name
     alias = f" AS {_alias(source, name)}" if aliased and not relation.alias else ""
     left = "" if source.text[name.start - 1] in " \n\t(" else " "
@@ -145,20 +146,10 @@ def _replace(source: Source, relation: Relation, sql: str, aliased: bool) -> Edi
     return name.start, name.end, f"{left}{sql}{alias}{right}"
 
 
-def _retarget(dml: Dml, target: str) -> Edit:
+def _retarget(dml: Dml, target: str) -> Splice:
     if dml.verb == "TRUNCATE":
         return dml.tokens[0].start, dml.tokens[-1].end, f"DELETE FROM {target} WHERE TRUE"
     return _replace(dml.source, dml.target, target, aliased=dml.verb in ALIASED)
-
-
-def _splice(source: Source, tokens: Tokens, edits: list[Edit]) -> str:
-    position, pieces = tokens[0].start, []
-    for start, end, text in sorted(edits):
-        if start < position:
-            raise Unsure("the tables that it names cannot be told for certain")
-        pieces += [source.text[position:start], text]
-        position = end
-    return "".join([*pieces, source.text[position : tokens[-1].end]])
 
 
 def _names_in(sql: str, dialect: str) -> list[Name]:

@@ -16,7 +16,7 @@ from airflow_rollback_provider.sql.conditions import (
 )
 from airflow_rollback_provider.sql.cursor import Cursor
 from airflow_rollback_provider.sql.relations import Finder, Relation, Scope, Unsure, alias_at, compared
-from airflow_rollback_provider.sql.tokens import Source, Token, Tokens, at, find, keys, words
+from airflow_rollback_provider.sql.tokens import Source, Tokens, at, find, keys, words
 from airflow_rollback_provider.sql.warehouse_names import Name, name_at
 from airflow_rollback_provider.sql.warehouse_verbs import nested
 
@@ -148,7 +148,7 @@ class Dml:
         """From what follows the target of an INSERT, or the INSERT of a MERGE."""
         items = split(tokens[0].inner, ",") if at(tokens, 0).key == "(" and len(tokens) > 1 else []
         is_list = all(_is_dotted(item) and item[0].key not in ("SELECT", "WITH", "FROM") for item in items)
-        columns = [self._column(item[-1]) for item in items] if is_list else []
+        columns = [self.source.column(item[-1]) for item in items] if is_list else []
         values = tokens[1 if columns else 0 :]
         defaulted = set()
         for row in values[1:] if at(values, 0).key == "VALUES" else ():
@@ -209,12 +209,7 @@ class Dml:
                     is_bare = len(one) == 1 and self.source.name(one[0]) not in (*self.variables, *self._others)
                     from_source = is_bare and not is_reserved(one[0]) and not self._others.isdisjoint(names)
                 if from_source:
-                    yield self._column(one[-1])
-
-    def _column(self, token: Token) -> str:
-        if token.kind == "quoted":
-            return token.unquoted
-        return self.source.name(token) if self.source.dialect == "snowflake" else token.text
+                    yield self.source.column(one[-1])
 
     def _is_ours(self, path: Tokens) -> bool:
         return bool(self._column_index(path))
@@ -241,7 +236,7 @@ class Dml:
             places = [(path, self._column_index(path)) for path in paths]
             if places and all(self._is_column(path, index, joined) for path, index in places):
                 sql = self.source.bare(term, [(path[0].start, path[index].start) for path, index in places])
-                columns = frozenset(self._column(path[index]) for path, index in places)
+                columns = frozenset(self.source.column(path[index]) for path, index in places)
                 found.append(Condition(f"({sql})" if len(split(term, "OR")) > 1 else sql, columns))
         return tuple(found)
 

@@ -216,4 +216,4 @@ class _Script:
             if len(item) > 1:
                 break
         self.variables |= {self.source.name(name) for name in names}
-        return tuple(name.unquoted if name.kind == "quoted" else name.text for name in names)
+        return tuple(name.spelling for name in names)

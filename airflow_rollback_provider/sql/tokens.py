@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Literal, cast
 
@@ -71,6 +71,11 @@ class Token:
         return self.text[1:-1].replace(mark * 2, mark)
 
     @property
+    def spelling(self) -> str:
+        """A name as it was written, without its quotes if it has any."""
+        return self.unquoted if self.kind == "quoted" else self.text
+
+    @property
     def value(self) -> str:
         """What a string holds. Escapes by number are left as they are."""
         text = self.text
@@ -86,6 +91,8 @@ class Token:
 
 
 Tokens = Sequence[Token]
+Splice = tuple[int, int, str]
+"""A stretch of the text, and what takes its place."""
 _END = Token("end", "", "", 0, 0)
 
 
@@ -153,25 +160,31 @@ class Source:
     def span(self, tokens: Tokens) -> str:
         return self.text[tokens[0].start : tokens[-1].end]
 
+    def spliced(self, tokens: Tokens, splices: Iterable[Splice]) -> str:
+        position, pieces = tokens[0].start, []
+        for start, end, text in sorted(splices):
+            pieces += [self.text[position:start], text]
+            position = max(position, end)
+        return "".join([*pieces, self.text[position : tokens[-1].end]])
+
     def bare(self, tokens: Tokens, without: Sequence[tuple[int, int]] = ()) -> str:
         """The text of `tokens`, less its comments and the given stretches."""
-        position, end = tokens[0].start, tokens[-1].end
         cuts = [(start, stop, "") for start, stop in without]
         if re.search(r"--|/[*/]|#", self.span(tokens)):
-            cuts += [(t.start, t.end, " ") for t in self.scan(position, end) if t.kind == "comment"]
-        pieces = []
-        for start, stop, filler in sorted(cuts):
-            pieces += [self.text[position:start], filler]
-            position = max(position, stop)
-        return "".join([*pieces, self.text[position:end]])
+            cuts += [(t.start, t.end, " ") for t in self.scan(tokens[0].start, tokens[-1].end) if t.kind == "comment"]
+        return self.spliced(tokens, cuts)
 
     def name(self, token: Token) -> str:
         """A name as the engine compares it."""
-        text = token.unquoted if token.kind == "quoted" else token.text
+        text = token.spelling
         if self.dialect == "snowflake":
             return text if token.kind == "quoted" else text.encode().upper().decode()
         keeps_case = token.kind == "quoted" and self.dialect == "postgres"
         return text if keeps_case else text.encode().lower().decode()
+
+    def column(self, token: Token) -> str:
+        """A column's name as the engine stores it."""
+        return self.name(token) if self.dialect in ("postgres", "snowflake") else token.spelling
 
     def scan(self, position: int = 0, stop: int | None = None) -> Iterator[Token]:
         text, match = self.text, _PATTERNS[self.dialect].match

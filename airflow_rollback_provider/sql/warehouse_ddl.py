@@ -8,7 +8,7 @@ from typing import Literal
 from airflow_rollback_provider.sql.conditions import split
 from airflow_rollback_provider.sql.cursor import Cursor
 from airflow_rollback_provider.sql.kinds import unmodelled
-from airflow_rollback_provider.sql.tokens import Source, Token, Tokens, at, find, keys, words
+from airflow_rollback_provider.sql.tokens import Source, Splice, Tokens, at, find, keys, words
 from airflow_rollback_provider.sql.warehouse_names import Name, name_at
 from airflow_rollback_provider.sql.warehouse_verbs import acting_call, nested
 
@@ -59,21 +59,17 @@ class Ddl:
     renamed: dict[str, str] = field(default_factory=dict)
     drops_key: bool = False
 
-    def spliced(self, edits: list[tuple[int, int, str]]) -> str:
-        position, pieces = self.tokens[0].start, []
-        for start, end, text in sorted(edits):
-            pieces += [self.source.text[position:start], text]
-            position = end
-        return "".join([*pieces, self.source.text[position : self.tokens[-1].end]])
+    def spliced(self, edits: list[Splice]) -> str:
+        return self.source.spliced(self.tokens, edits)
 
     @property
-    def without_grants(self) -> list[tuple[int, int, str]]:
+    def without_grants(self) -> list[Splice]:
         """The edits that take COPY GRANTS out."""
         pairs = zip(self.tokens, self.tokens[1:], strict=False)
         return [(a.start, b.end, "") for a, b in pairs if (a.key, b.key) == ("COPY", "GRANTS")]
 
     @property
-    def without_retention(self) -> list[tuple[int, int, str]]:
+    def without_retention(self) -> list[Splice]:
         """A transient table takes one day at most."""
         triples = zip(self.tokens, self.tokens[1:], self.tokens[2 : len(self.tokens) - len(self.query)], strict=False)
         return [(a.start, c.end, "") for a, b, c in triples if (a.key, b.key) == ("DATA_RETENTION_TIME_IN_DAYS", "=")]
@@ -237,7 +233,7 @@ def _action(ddl: Ddl, cursor: Cursor) -> None:
         cursor.take("IF EXISTS")
         if keys(cursor.rest)[1:2] != ["TO"] or len(cursor.rest) != 3:
             raise ddl.source.bad(tokens[0].start, "expected RENAME COLUMN old TO new")
-        ddl.renamed[_column(ddl.source, cursor.peek(2))] = _column(ddl.source, cursor.peek())
+        ddl.renamed[ddl.source.column(cursor.peek(2))] = ddl.source.column(cursor.peek())
     elif "OPTIONS" in keys(tokens) and verb != "ADD":
         _check_options(tokens[-1].inner)
     elif verb in ("SET", "UNSET") and ddl.source.dialect == "snowflake":
@@ -280,12 +276,6 @@ def _check_options(options: Tokens) -> None:
             raise _NoUndo("BigQuery deletes what expires, and nothing is there to save it")
         if name not in _OPTIONS | _EXPIRIES:
             raise _NoUndo(unmodelled(f"the option {name.lower()[:63]}"))
-
-
-def _column(source: Source, token: Token) -> str:
-    if source.dialect == "snowflake":
-        return source.name(token)
-    return token.unquoted if token.kind == "quoted" else token.text
 
 
 def _parents(ddl: Ddl, tokens: Tokens) -> None:

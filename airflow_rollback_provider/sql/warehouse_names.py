@@ -66,7 +66,7 @@ def _snowflake(tokens: Tokens, index: int) -> Name | None:
             continue
         if not token.is_name or token.text == '""' or len(parts) == 3:
             return None
-        parts.append(NamePart(token.unquoted, True) if token.kind == "quoted" else NamePart(token.text, False))
+        parts.append(NamePart(token.spelling, token.kind == "quoted"))
         if at(tokens, index + 1).key != ".":
             return Name(tuple(parts), first.start, token.end, index + 1)
         index += 2
@@ -88,7 +88,7 @@ def _bigquery(source: Source, tokens: Tokens, index: int) -> Name | None:
             break
         if token.kind != "quoted" and not re.fullmatch(r"[\w.*-]+", token.text):
             return None
-        path += token.unquoted if token.kind == "quoted" else token.text
+        path += token.spelling
         index += 1
     domain, colon, rest = path.rpartition(":")
     parts = rest.split(".")

@@ -104,7 +104,7 @@ def acting_call(tokens: Tokens) -> Token | None:
             if token.is_name and at(level, index + 1).key == "(":
                 inner = level[index + 1].inner
                 is_spelt = token.key == "IDENTIFIER" and at(inner, 0).kind == "string"
-                name = inner[0].value if is_spelt else token.unquoted if token.kind == "quoted" else token.text
+                name = inner[0].value if is_spelt else token.spelling
                 if acts(name.strip('" ').upper()):
                     return token
     return None

@@ -219,7 +219,7 @@ def _assigns(tokens: Tokens) -> tuple[str, ...] | None:
     starts = [0, *(index + 1 for index, token in enumerate(tokens) if token.key == ",")]
     if not all(at(tokens, start).is_name and at(tokens, start + 1).key == "=" for start in starts):
         return None
-    return tuple(tokens[start].unquoted if tokens[start].kind == "quoted" else tokens[start].text for start in starts)
+    return tuple(tokens[start].spelling for start in starts)
 
 
 def _delete(source: Source, tokens: Tokens) -> list[Write]:
