@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from airflow_rollback_provider.core.downstream import Dependent
@@ -18,10 +18,19 @@ def nodes_of(manifest: Mapping[str, Any]) -> dict[str, Node]:
     return {unique_id: node for section in _SECTIONS for unique_id, node in (manifest.get(section) or {}).items()}
 
 
+def needs_of(node: Node, section: str = "nodes") -> Sequence[str]:
+    """The ids of the nodes, or the macros, that it depends on."""
+    return (node.get("depends_on") or {}).get(section) or ()
+
+
+def is_ephemeral(node: Node) -> bool:
+    return (node.get("config") or {}).get("materialized") == "ephemeral"
+
+
 def relation_of(node: Node) -> str:
     """`schema.name` of the table or view that a source, seed, model or snapshot stands for, or else nothing."""
     stored = node.get("resource_type") in ("source", "seed", "model", "snapshot")
-    if not stored or (node.get("config") or {}).get("materialized") == "ephemeral":
+    if not stored or is_ephemeral(node):
         return ""
     name = node.get("identifier") or node.get("alias") or node.get("name")
     return ".".join(str(part) for part in (node.get("schema"), name) if part)
@@ -39,7 +48,7 @@ def downstream_of(
     nodes = nodes_of(manifest)
     children: dict[str, list[str]] = {}
     for unique_id, node in sorted(nodes.items()):
-        for parent in (node.get("depends_on") or {}).get("nodes") or ():
+        for parent in needs_of(node):
             children.setdefault(parent, []).append(unique_id)
     seen = set(unique_ids) & nodes.keys()
     waiting = deque((start, (called or {}).get(start) or _name(nodes[start])) for start in sorted(seen))

@@ -14,7 +14,7 @@ from typing import Any
 from airflow_rollback_provider.core.errors import Code, RollbackError
 from airflow_rollback_provider.core.names import display, quote
 from airflow_rollback_provider.effects.dbt.destination import Destination
-from airflow_rollback_provider.effects.dbt.graph import Node, nodes_of
+from airflow_rollback_provider.effects.dbt.graph import Node, is_ephemeral, needs_of, nodes_of
 from airflow_rollback_provider.effects.dbt.job import DbtJob
 from airflow_rollback_provider.effects.dbt.messages import fatal
 from airflow_rollback_provider.effects.dbt.process import Dbt
@@ -95,13 +95,13 @@ class Selection:
     def _code(self, node: Node, seen: set[str]) -> Iterator[str]:
         yield node.get("raw_code") or node.get("macro_sql") or ""
         yield from hooks_of(node)
-        for unique_id in (node.get("depends_on") or {}).get("macros") or ():
+        for unique_id in needs_of(node, "macros"):
             macro = self.manifest["macros"].get(unique_id)
             if macro and unique_id not in seen and not self.is_built_in(macro):
                 seen.add(unique_id)
                 yield from self._code(macro, seen)
-        for parent in (node.get("depends_on") or {}).get("nodes") or ():
-            if parent not in seen and _is_ephemeral(self.nodes.get(parent, {})):
+        for parent in needs_of(node):
+            if parent not in seen and is_ephemeral(self.nodes.get(parent, {})):
                 seen.add(parent)
                 yield from self._code(self.nodes[parent], seen)
 
@@ -109,9 +109,9 @@ class Selection:
         return macro["package_name"] in ("dbt", f"dbt_{self.destination.engine}")
 
     def _parents(self, node: Node) -> Iterator[str]:
-        for parent in (node.get("depends_on") or {}).get("nodes") or ():
+        for parent in needs_of(node):
             if parent in self.nodes:
-                yield from self._parents(self.nodes[parent]) if _is_ephemeral(self.nodes[parent]) else (parent,)
+                yield from self._parents(self.nodes[parent]) if is_ephemeral(self.nodes[parent]) else (parent,)
 
     def _is_stored(self, node: Node) -> bool:
         if node["resource_type"] != "test":
@@ -181,16 +181,10 @@ def hooks_of(node: Node) -> list[str]:
     return [text for text in (*hooks, config.get("sql_header")) if text and text.strip()]
 
 
-def _is_ephemeral(node: Node) -> bool:
-    return (node.get("config") or {}).get("materialized") == "ephemeral"
-
-
 def _runs(node: Node) -> bool:
     is_empty = node["resource_type"] not in ("seed", "unit_test") and not (node.get("raw_code") or "").strip()
     return (
-        node["resource_type"] in _RUN
-        and not is_empty
-        and not (node["resource_type"] == "model" and _is_ephemeral(node))
+        node["resource_type"] in _RUN and not is_empty and not (node["resource_type"] == "model" and is_ephemeral(node))
     )
 
 

@@ -12,7 +12,8 @@ from typing import NamedTuple
 from airflow_rollback_provider.core.errors import Code, RollbackError
 from airflow_rollback_provider.effects.git.access import address_of
 from airflow_rollback_provider.effects.git.program import Git, listed
-from airflow_rollback_provider.effects.git.remote import Remote
+from airflow_rollback_provider.effects.git.record import Record
+from airflow_rollback_provider.effects.git.remote import Fate, Push, Remote
 
 _UNFINISHED = ("MERGE_HEAD", "CHERRY_PICK_HEAD", "REVERT_HEAD", "rebase-merge", "rebase-apply")
 _SIGN_IN = re.compile(r"(credential|http|url|user|gpg)\..*|core\.(sshcommand|askpass)|commit\.gpgsign")
@@ -135,3 +136,11 @@ class Clone:
 
     def _refusal(self, what: str, fix: str) -> RollbackError:
         return RollbackError(Code.CONFLICT, f"The clone {self.path} {what}.", fix)
+
+
+def publish(remote: Remote, clone: Clone | None, record: Record, commit: str) -> Push:
+    if clone is None or not record.in_clone:
+        return remote.push(commit, record.branch)
+    if said := clone.advance(remote, record.branch, commit):
+        return Push(Fate.OVERTAKEN, said)
+    return Push(Fate.LANDED)

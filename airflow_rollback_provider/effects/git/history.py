@@ -23,8 +23,17 @@ class Reversal(NamedTuple):
     conflicts: Entries
     rewritten: Collection[str] = ()
 
+    def changes(self, trees: Trees, tip: str) -> bool:
+        """Whether `tip` holds anything of the change."""
+        return bool(self.conflicts or trees.differences(tip, self.tree))
+
     def overwritten(self, trees: Trees) -> str:
         return trees.overlay(self.tree, self.conflicts) if self.conflicts else self.tree
+
+
+def landed_as(trees: Trees, record: Record, tip: str) -> str | None:
+    """The first commit that has the change's trailer. A later one has only copied its message."""
+    return next(reversed(trees.mentioning(tip, record.trailer(LANDS))), None)
 
 
 def reversal(remote: Remote, record: Record, tip: str, commit: str | None) -> Reversal:
@@ -90,8 +99,7 @@ def overtaken_by(remote: Remote, record: Record, tip: str, commit: str, undone: 
     trees = remote.trees
 
     def holds(at: str) -> bool:
-        back = reversal(remote, record, at, commit)
-        return bool(back.conflicts or trees.differences(at, back.tree))
+        return reversal(remote, record, at, commit).changes(trees, at)
 
     for later in trees.mentioning(f"{commit}..{tip}", f"{LANDS}: "):
         parent = trees.parent(later)

@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import random
 import socket
-import time
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import NamedTuple
@@ -12,11 +10,11 @@ from typing import NamedTuple
 from airflow_rollback_provider.core.errors import Code, RollbackError
 from airflow_rollback_provider.effects.git.access import Credentials, address_of, is_local
 from airflow_rollback_provider.effects.git.change import Change
-from airflow_rollback_provider.effects.git.clone import Clone, is_clone
-from airflow_rollback_provider.effects.git.history import reversal
+from airflow_rollback_provider.effects.git.clone import Clone, is_clone, publish
+from airflow_rollback_provider.effects.git.history import landed_as, reversal
 from airflow_rollback_provider.effects.git.program import listed
 from airflow_rollback_provider.effects.git.record import LANDS, Checkout, File, Record
-from airflow_rollback_provider.effects.git.remote import PUSHES, Fate, Push, Remote, ref_name
+from airflow_rollback_provider.effects.git.remote import PUSHES, Fate, Remote, pause, ref_name
 
 
 @dataclass(frozen=True)
@@ -37,19 +35,6 @@ class Landed(NamedTuple):
     commit: str | None
     previous: str
     branch: str
-
-
-def publish(remote: Remote, clone: Clone | None, record: Record, commit: str) -> Push:
-    if clone is None or not record.in_clone:
-        return remote.push(commit, record.branch)
-    if said := clone.advance(remote, record.branch, commit):
-        return Push(Fate.OVERTAKEN, said)
-    return Push(Fate.LANDED)
-
-
-def pause(attempt: int) -> None:
-    """So that two that race do not do so in step."""
-    time.sleep(random.uniform(0, 0.1 * (2**attempt - 1)))
 
 
 class Landing:
@@ -115,9 +100,9 @@ class Landing:
             if not record.files:
                 self._require_free(record, head, tip, tip)
                 return self._arrive(record, Landed(None, tip, record.branch))
-            if found := trees.mentioning(tip, record.trailer(LANDS)):
+            if found := landed_as(trees, record, tip):
                 return self._found(record, found, head, tip)
-            if push and (attempt == PUSHES or (tip == last and push.fate is not Fate.OVERTAKEN)):
+            if push and push.is_last(attempt, moved=tip != last):
                 break
             if push:
                 say(f"Another push came first, so the commit is made again on {tip[:12]}")
@@ -202,12 +187,11 @@ class Landing:
         parents = [tip, record.merged] if record.merged and not trees.contains(tip, record.merged) else [tip]
         return trees.commit(tree, parents, record.message(self.change.message, LANDS), self.change.author)
 
-    def _found(self, record: Record, found: list[str], head: str | None, tip: str) -> Landed:
-        trees, commit = self.remote.trees, found[-1]
+    def _found(self, record: Record, commit: str, head: str | None, tip: str) -> Landed:
+        trees = self.remote.trees
         if commit not in self.pushed:
             self.pushed.append(commit)
-        back = reversal(self.remote, record, tip, commit)
-        if not back.conflicts and not trees.differences(tip, back.tree):
+        if not reversal(self.remote, record, tip, commit).changes(trees, tip):
             raise RollbackError(
                 Code.CONFLICT,
                 f"An earlier try landed commit {commit[:12]} on {record.where}, and someone has reverted it.",

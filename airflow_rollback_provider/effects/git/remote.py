@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import os
+import random
 import re
 import shutil
 import tempfile
+import time
 import weakref
 from collections.abc import Sequence
 from enum import Enum
@@ -58,6 +60,15 @@ class Fate(Enum):
 class Push(NamedTuple):
     fate: Fate
     said: str = ""
+
+    def is_last(self, attempt: int, *, moved: bool) -> bool:
+        """Of one that has not landed. Another is made only if it lost a race, or the branch has `moved` since."""
+        return attempt == PUSHES or not (moved or self.fate is Fate.OVERTAKEN)
+
+
+def pause(attempt: int) -> None:
+    """So that two that race do not do so in step."""
+    time.sleep(random.uniform(0, 0.1 * (2**attempt - 1)))
 
 
 def ref_name(role: str, name: object) -> str:

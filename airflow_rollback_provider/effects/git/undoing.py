@@ -12,12 +12,11 @@ from airflow_rollback_provider.core.outside import Ending
 from airflow_rollback_provider.core.saga import TargetRef
 from airflow_rollback_provider.effects.built_in import BuiltIn, Sight, Standing
 from airflow_rollback_provider.effects.git.access import AS_GIT, Credentials, address_of, is_local
-from airflow_rollback_provider.effects.git.clone import Clone, is_clone
-from airflow_rollback_provider.effects.git.history import Reversal, overtaken_by, reversal, standing_undo
-from airflow_rollback_provider.effects.git.landing import pause, publish
+from airflow_rollback_provider.effects.git.clone import Clone, is_clone, publish
+from airflow_rollback_provider.effects.git.history import Reversal, landed_as, overtaken_by, reversal, standing_undo
 from airflow_rollback_provider.effects.git.program import listed
-from airflow_rollback_provider.effects.git.record import CANCELS, LANDS, UNDOES, Record
-from airflow_rollback_provider.effects.git.remote import PUSHES, Fate, Remote
+from airflow_rollback_provider.effects.git.record import CANCELS, UNDOES, Record
+from airflow_rollback_provider.effects.git.remote import PUSHES, Fate, Remote, pause
 
 
 class _Verdict(NamedTuple):
@@ -65,7 +64,7 @@ class GitChange(BuiltIn):
             tree = verdict.back.overwritten(remote.trees) if verdict.back else tip
             follows = self._clone_follows(head, tip, tree, overwrites=verdict.standing is Standing.CHANGED)
             if verdict.standing is not Standing.UNDONE:
-                if push and (attempt == PUSHES or (tip == last and push.fate is not Fate.OVERTAKEN)):
+                if push and push.is_last(attempt, moved=tip != last):
                     raise remote.not_pushed(push, record.branch)
                 commit = remote.trees.commit(tree, [tip], self._message(verdict))
                 push, last = publish(remote, self._clone, record, commit), tip
@@ -135,7 +134,7 @@ class GitChange(BuiltIn):
     def _judge(self, tip: str, undone: Collection[str] = ()) -> _Verdict:
         """`undone` are the keys of the later changes that `tip` has been cleared of, with no commit to say so."""
         record, remote, trees = self._record, self._remote, self._remote.trees
-        commit = next(reversed(trees.mentioning(tip, record.trailer(LANDS))), None)
+        commit = landed_as(trees, record, tip)
         if commit is None and not any(trees.contains(tip, root) for root in record.roots):
             raise RollbackError(
                 Code.WRONG_TARGET,
@@ -214,19 +213,18 @@ class GitChange(BuiltIn):
         record, remote, trees = self._record, self._remote, self._remote.trees
         if trees.missing([head]):
             remote.git("fetch", "-q", "--no-tags", "--update-shallow", "--", clone.path, f"refs/heads/{branch}")
-        commit = next(reversed(trees.mentioning(head, record.trailer(LANDS))), None)
+        commit = landed_as(trees, record, head)
         if standing_undo(remote, record, head, commit):
             return False
         if commit is None and not (self._landed and trees.unlike(head, record.before)):
             return False
-        back = reversal(remote, record, head, commit)
-        return bool(back.conflicts or trees.differences(head, back.tree))
+        return reversal(remote, record, head, commit).changes(trees, head)
 
     def _out_of_reach(self, head: str | None) -> tuple[str, ...]:
         """On another machine, a clone at the same path is ours only if it has had the commit."""
         record, checkout = self._record, self._record.checkout
         if checkout is None or checkout.machine == socket.gethostname():
             return ()
-        if head and self._remote.trees.mentioning(head, record.trailer(LANDS)):
+        if head and landed_as(self._remote.trees, record, head):
             return ()
         return (f"the clone {checkout.path} on {checkout.machine} is out of reach, and needs a git pull --ff-only",)
