@@ -52,7 +52,6 @@ def of_result(result: Result) -> dict[str, Any]:
 
 
 def summary(saga: Saga) -> dict[str, Any]:
-    plans = [step.plan for step in saga.applied if step.plan]
     return {
         "saga_id": saga.id,
         "state": saga.state,
@@ -63,17 +62,17 @@ def summary(saga: Saga) -> dict[str, Any]:
         **{name: saga.spec.origin.get(name) for name in ("dag_id", "run_id", "logical_date")},
         "acknowledged_by": ack.actor if (ack := Dispatch.of(saga).ack) else None,
         "begun_at": saga.begun_at,
-        "expires_at": saga.expires_at if plans and not (saga.state.open or saga.pruned) else None,
+        "expires_at": saga.expires_at if saga.applied and not (saga.state.open or saga.pruned) else None,
         "pruned": saga.pruned,
-        "tables": list(dict.fromkeys(label for plan in plans for label in plan.labels)),
-        "rows": sum(plan.rows for plan in plans),
+        "tables": saga.tables,
+        "rows": saga.rows,
     }
 
 
 def detail(saga: Saga) -> dict[str, Any]:
     return summary(saga) | {
         "merged": merged(outcome for step in saga.applied for _, outcome in step.undos),
-        "cause": saga.stop.cause if saga.stop else None,
+        "cause": saga.cause,
         "origin": saga.spec.origin,
         "blocks": saga.spec.blocks,
         "reapplies": saga.spec.reapplies,

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from datetime import datetime, timedelta
+from datetime import UTC, datetime, timedelta
 from enum import StrEnum
 from typing import Any
 
@@ -240,6 +240,11 @@ class StepState:
         return self.plan is not None and not self.undone
 
     @property
+    def needs_undo(self) -> bool:
+        """Its undo has rows or definitions to put back, or a function to call."""
+        return self.plan is not None and (self.plan.calls_back or not self.plan.empty)
+
+    @property
     def passed(self) -> bool:
         if self.idle or self.replaced_by:
             return True
@@ -272,6 +277,12 @@ class Saga:
     written: Proposal | None = None
     steered: dict[str, Any] = field(default_factory=dict)
 
+    @classmethod
+    def imagined(cls, spec: SagaSpec) -> Saga:
+        """For a dry run or a plan. It has no id, and no entry in the ledger."""
+        now = datetime.now(UTC)
+        return cls("", spec, now, now)
+
     @property
     def active(self) -> bool:
         """It may still take steps."""
@@ -299,6 +310,28 @@ class Saga:
     @property
     def live(self) -> list[StepState]:
         return [step for step in self.applied if step.live]
+
+    @property
+    def plans(self) -> list[UndoPlan]:
+        return [step.plan for step in self.applied if step.plan]
+
+    @property
+    def tables(self) -> list[str]:
+        """The labels of those that it changed."""
+        return list(dict.fromkeys(label for plan in self.plans for label in plan.labels))
+
+    @property
+    def rows(self) -> int:
+        return sum(plan.rows for plan in self.plans)
+
+    @property
+    def undoable(self) -> bool:
+        """Something is left to undo, and what that takes is still kept."""
+        return not self.pruned and any(step.needs_undo for step in self.live)
+
+    @property
+    def cause(self) -> Problem | None:
+        return self.stop.cause if self.stop else None
 
     @property
     def in_doubt(self) -> list[StepState]:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from dataclasses import replace
-from datetime import UTC, datetime
 from typing import Any
 
 from airflow_rollback_provider.core.approvals import Answer, Approval, Proposal
@@ -30,9 +29,9 @@ class Agents(Halting):
 
     def plan(self, spec: SagaSpec, step: Step) -> tuple[Proposal, State | None, Problem | None]:
         """What an approver would be shown, the state that the step would reach, and why. Nothing is kept."""
-        spec, now = self.gate.resolved(spec), datetime.now(UTC)
+        spec = self.gate.resolved(spec)
         standing = self.gate.require_trial(spec)
-        proposal = self._propose(Saga("", spec, now, now), standing, [step], standing.why, {})
+        proposal = self._propose(Saga.imagined(spec), standing, [step], standing.why, {})
         if any(intent.effects or intent.failure for intent in proposal.intents):
             foreseen = self._foresee(spec, step)
         else:  # even a rehearsal of it might leave something behind
@@ -155,7 +154,7 @@ class Agents(Halting):
 
 def _not_carried_out(saga: Saga) -> Result:
     if not saga.active:
-        return result_of(saga, saga.stop.cause if saga.stop else None)
+        return result_of(saga, saga.cause)
     if saga.awaited:
         return result_of(saga, Problem(Code.NEEDS_APPROVAL.value, "It has not been approved.", "Wait for the answer."))
     fix = "Wait for that. If its process has died, a sweep settles it."

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from datetime import UTC, datetime
 
 from airflow_rollback_provider.core.approvals import plan_id
 from airflow_rollback_provider.core.changes import Step
@@ -78,8 +77,7 @@ class Commanding(Approving):
         return self._judged(spec, step, try_step(self._runner, step, spec))
 
     def _judged(self, spec: SagaSpec, step: Step, tried: Result) -> Result:
-        now = datetime.now(UTC)
-        saga = Saga("", spec, now, now)
+        saga = Saga.imagined(spec)
         try:
             vet = self.gate.vetting(saga, self.gate.admit(saga, [step]), step)
             for report in tried.steps:

@@ -68,9 +68,8 @@ def expiry_warning(sagas: Sequence[Saga], words: Wording) -> Escalation:
 
 
 def _line(saga: Saga) -> str:
-    plans = [step.plan for step in saga.applied if step.plan]
-    tables = ", ".join(dict.fromkeys(label for plan in plans for label in plan.labels))
-    rows = f"{sum(plan.rows for plan in plans):,} rows of {tables}" if tables else ""
+    tables = ", ".join(saga.tables)
+    rows = f"{saga.rows:,} rows of {tables}" if tables else ""
     run = f"run {saga.spec.origin['run_id']}" if "run_id" in saga.spec.origin else ""
     return ", ".join(filter(None, [saga.id, "kept" if saga.state is State.KEPT else "", run, rows]))
 

@@ -136,13 +136,12 @@ def compose(saga: Saga, scripts: Mapping[str, str], words: Wording, radius: Blas
         lines += [f"  {words.command('list', *alike)}"]
         if saga.state.needs_person:
             lines += ["To undo them all, newest first, after a preview:", f"  {words.command('undo', *alike)}"]
-    tables = ", ".join(dict.fromkeys(label for step in saga.applied if step.plan for label in step.plan.labels))
     subject = f"{top.partition('.')[0]}: {title_of(saga)} is {saga.state} ({saga.id})"
     return Escalation(
         saga.id,
         saga.spec.owner,
         saga.state.value,
-        clean(f"{subject}, {tables}" if tables else subject)[:200],
+        clean(", ".join([subject, *saga.tables]))[:200],
         "\n".join(lines),
         dict(scripts),
         command("undo") if undoable else "",

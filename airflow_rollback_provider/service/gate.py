@@ -92,8 +92,7 @@ class Gate:
 
     def require_trial(self, spec: SagaSpec) -> Standing:
         """Raise if an agent may not even rehearse: a rehearsal runs its SQL, and takes its locks."""
-        now = datetime.now(UTC)
-        standing = self.require_going(Saga("", spec, now, now))
+        standing = self.require_going(Saga.imagined(spec))
         if standing.level is Level.L0:
             raise not_run(standing, "")
         return standing

@@ -197,19 +197,17 @@ def _row(events: list[Event]) -> tuple[Any, ...] | None:
 
 
 def _values(saga: Saga) -> tuple[Any, ...]:
-    spec, plans = saga.spec, [step.plan for step in saga.applied if step.plan]
-    tables = list(dict.fromkeys(label for plan in plans for label in plan.labels))
+    spec, tables = saga.spec, saga.tables
     dag_id, run_id, actor = (
         str(each or "") for each in (*map(spec.origin.get, ("dag_id", "run_id")), triggered_by(saga))
     )
     cause = saga.stop.cause.message if saga.stop else "; ".join(each.proposal.why for each in saga.awaited)
-    undoable = not saga.pruned and any(s.plan and (s.plan.calls_back or not s.plan.empty) for s in saga.live)
     words = " ".join([saga.id, spec.name, spec.owner, spec.domain, dag_id, run_id, actor, *tables, cause[:300]])
     return (
         *(saga.events[0].seq, saga.id, saga.state.value, spec.name, spec.owner, spec.domain, dag_id, run_id, actor),
         *(saga.begun_at.isoformat(), saga.changed_at.isoformat()),
-        saga.expires_at.isoformat() if undoable and saga.accepted else None,
-        *(json.dumps(tables), sum(plan.rows for plan in plans), cause[:300]),
+        saga.expires_at.isoformat() if saga.undoable and saga.accepted else None,
+        *(json.dumps(tables), saga.rows, cause[:300]),
         saga.state.needs_person and Dispatch.of(saga).ack is not None,
         json.dumps([person for approval in saga.awaited for person in approval.people]),
         *(saga.events[-1].seq, spec.domain.strip().casefold(), words.casefold(), recovery_of(saga)),

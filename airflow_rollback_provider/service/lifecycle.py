@@ -260,7 +260,7 @@ class Lifecycle:
             saga = self.saga(saga.id)
             with suppress(RollbackError):
                 self.gate.standing(saga.spec)  # the breaker must see this ending before a saga beside it commits
-        return result_of(saga, saga.stop.cause if saga.stop else None)
+        return result_of(saga, saga.cause)
 
     def _admit(self, saga: Saga, move: Move) -> Standing:
         require_active(saga)

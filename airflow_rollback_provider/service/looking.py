@@ -86,7 +86,7 @@ class Looking(Lifecycle):
         saga = self.saga(saga_id)
         if saga.written and not saga.live:
             return proposal_text.scripts(saga.written, saga.id)
-        live = [step for step in reversed(saga.live) if step.plan and (step.plan.calls_back or not step.plan.empty)]
+        live = [step for step in reversed(saga.live) if step.needs_undo]
         steps = _after_last_migration(list(takewhile(lambda step: step.target, live)))
         if any(step.open for step in saga.steps.values()) or (live and not live[0].target):
             raise RollbackError(

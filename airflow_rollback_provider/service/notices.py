@@ -54,8 +54,7 @@ def expiry_warnings(
     """A saga is due `lead` before it expires, but not before half of its retention has passed."""
     groups: dict[tuple[str, str], tuple[Route, list[Saga]]] = {}
     for saga in _oldest_first(sagas):
-        undoable = not saga.pruned and any(s.plan and (s.plan.calls_back or not s.plan.empty) for s in saga.live)
-        if undoable and saga.accepted and now < saga.expires_at <= now + lead + DIGEST_SPAN:
+        if saga.undoable and saga.accepted and now < saga.expires_at <= now + lead + DIGEST_SPAN:
             for route in routes_of(saga):
                 last = _last(saga, EXPIRY, route.name)
                 if last is None or last.action != Action.NOTICE_DELIVERED:

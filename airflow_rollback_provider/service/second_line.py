@@ -28,7 +28,7 @@ def first_points(saga: Saga) -> list[tuple[StepState, RestorePoint]]:
 
 def redefined(saga: Saga, point: RestorePoint) -> bool:
     """Whether the saga changed more of the table than its rows."""
-    plans = [step.plan for step in saga.applied if step.plan]
+    plans = saga.plans
     migrated = any(plan.schema and point.label in plan.labels for plan in plans)
     return migrated or any(
         other.caveat for plan in plans for other in plan.restore_points if other.table == point.table
