@@ -15,7 +15,14 @@ from airflow_rollback_provider.core.policy import Level, same_name
 from airflow_rollback_provider.core.saga import Saga
 from airflow_rollback_provider.service.announcing import Announcing
 from airflow_rollback_provider.service.dispatch import last_event, triggered_by
-from airflow_rollback_provider.service.gate import ApprovalNeeded, Standing, is_underway, not_run, refusal_of
+from airflow_rollback_provider.service.gate import (
+    ApprovalNeeded,
+    Standing,
+    is_underway,
+    not_run,
+    refusal_in,
+    refusal_of,
+)
 from airflow_rollback_provider.service.intents import Move
 from airflow_rollback_provider.service.journal import require_active
 from airflow_rollback_provider.service.proposing import Proposer
@@ -155,7 +162,7 @@ class Approving(Announcing):
             if self.chase(saga.id).pending:
                 time.sleep(POLL_SECONDS)
         # Whoever refused it may not have stopped it yet.
-        if refusal := next(filter(None, map(refusal_of, saga.approvals)), None):
+        if refusal := refusal_in(saga):
             return self.settle(saga.id, refusal.problem)
         return result_of(saga) if saga.active else self.settle(saga.id)
 

@@ -132,10 +132,6 @@ class Bulk(Paging):
                 break
         return results
 
-    def _supply(self, db: str | None) -> None:
-        if db is not None:
-            self.targets.supply(db, [])
-
 
 def _attempt(saga: Saga, work: Callable[[Saga], Result]) -> Result:
     try:

@@ -77,7 +77,7 @@ class Gate:
     def require_going(self, saga: Saga) -> Standing:
         """Raise if no step of the saga may start, whatever it does. One with no id is a dry run's."""
         require_unhalted(self.halts(), saga.spec, saga.id)
-        if refusal := next(filter(None, map(refusal_of, saga.approvals)), None):
+        if refusal := refusal_in(saga):
             raise refusal
         if saga.spec.deadline and datetime.now(UTC) > datetime.fromisoformat(saga.spec.deadline):
             raise RollbackError(Code.OUT_OF_TIME, "The remediation's time is used up.", "Give it a larger time_budget.")
@@ -175,6 +175,10 @@ def not_run(standing: Standing, saga_id: str) -> RollbackError:
         f"Changes are only {fate}, because {standing.why}.",
         f"{where}To have it run, raise the level to L2 or above.",
     )
+
+
+def refusal_in(saga: Saga) -> RollbackError | None:
+    return next(filter(None, map(refusal_of, saga.approvals)), None)
 
 
 def refusal_of(approval: Approval) -> RollbackError | None:

@@ -157,22 +157,13 @@ class Lifecycle:
         for own, names in partial:
             results += self._checker.on_group(own, [step for step in saga.live if step.name in names])
         if results:
-            failure = failure_of(results)
-            outcome = "failed" if failure else "passed"
-            self.journal.record(saga, Action.CHECKS_RAN, {"results": results}, outcome=outcome)
-            if failure:
-                raise failure
+            self._record_checks(saga, {"results": results}, failure_of(results))
 
     def pre_check(self, saga_id: str, checks: Sequence[Check]) -> None:
         """Run what must hold before a saga's first step, or raise. Each check names its own connection."""
         if results := self._checker.apart(checks):
-            failure = failure_of(results, "pre-check")
             arguments = {"results": results, "phase": "before"}
-            self.journal.record(
-                self.saga(saga_id), Action.CHECKS_RAN, arguments, outcome="failed" if failure else "passed"
-            )
-            if failure:
-                raise failure
+            self._record_checks(self.saga(saga_id), arguments, failure_of(results, "pre-check"))
 
     def commit(
         self,
@@ -261,6 +252,11 @@ class Lifecycle:
             with suppress(RollbackError):
                 self.gate.standing(saga.spec)  # the breaker must see this ending before a saga beside it commits
         return result_of(saga, saga.cause)
+
+    def _record_checks(self, saga: Saga, arguments: object, failure: RollbackError | None) -> None:
+        self.journal.record(saga, Action.CHECKS_RAN, arguments, outcome="failed" if failure else "passed")
+        if failure:
+            raise failure
 
     def _admit(self, saga: Saga, move: Move) -> Standing:
         require_active(saga)

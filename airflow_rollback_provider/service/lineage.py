@@ -57,7 +57,7 @@ def built_on(journal: Journal, saga: Saga, *, transitive: bool = False) -> list[
                 if other.id not in own and other.id not in found:
                     found[other.id] = other
                     queue += [other, *descendants(journal, other)] if transitive else []
-    return _newest_first(found.values())
+    return newest_first(found.values())
 
 
 def built_on_within(journal: Journal, saga: Saga, horizon: Horizon) -> tuple[list[Saga], bool]:
@@ -73,7 +73,7 @@ def built_on_within(journal: Journal, saga: Saga, horizon: Horizon) -> tuple[lis
             others, beyond = horizon.later(journal.ledger, target.id, span, words, Action.STEP_PREPARED, own)
             found |= {other.id: other for other, _ in _sharing(others, target, plan, order)}
             more = more or beyond
-    return _newest_first(found.values()), more
+    return newest_first(found.values()), more
 
 
 def _first_writes(saga: Saga) -> Iterator[tuple[TargetRef, UndoPlan, int]]:
@@ -87,7 +87,7 @@ def _first_writes(saga: Saga) -> Iterator[tuple[TargetRef, UndoPlan, int]]:
                 yield step.target, step.plan, step.order
 
 
-def _newest_first(sagas: Iterable[Saga]) -> list[Saga]:
+def newest_first(sagas: Iterable[Saga]) -> list[Saga]:
     return sorted(sagas, key=lambda other: other.live[-1].order, reverse=True)
 
 

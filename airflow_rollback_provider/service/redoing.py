@@ -4,15 +4,10 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from airflow_rollback_provider.core.changes import (
-    one_of,
-)
+from airflow_rollback_provider.core.changes import one_of
 from airflow_rollback_provider.core.errors import Code, Problem, RollbackError
 from airflow_rollback_provider.core.events import Action
-from airflow_rollback_provider.core.saga import (
-    Saga,
-    SagaSpec,
-)
+from airflow_rollback_provider.core.saga import Saga, SagaSpec
 from airflow_rollback_provider.service.batching import Pace
 from airflow_rollback_provider.service.reapplying import (
     Redo,

@@ -14,7 +14,7 @@ from airflow_rollback_provider.core.names import split_name
 from airflow_rollback_provider.core.plans import RestorePoint, TablePlan, UndoPlan
 from airflow_rollback_provider.core.saga import Saga, SagaSpec, StepState
 from airflow_rollback_provider.service import second_line
-from airflow_rollback_provider.service.lineage import overlapping
+from airflow_rollback_provider.service.lineage import newest_first, overlapping
 from airflow_rollback_provider.service.results import Result
 from airflow_rollback_provider.service.sagas import SagaService
 
@@ -73,8 +73,7 @@ class Restoring(SagaService):
             backend.survey(rows.change)
         whole = UndoPlan((TablePlan("", "", point.label, saved="any"),))
         later = {other.id: other for other, _ in overlapping(self.journal, saga, step.target, whole, step.order)}
-        newest_first = sorted(later, key=lambda other: later[other].live[-1].order, reverse=True)
-        return RestorePreview(saga.id, point, rows, tuple(newest_first))
+        return RestorePreview(saga.id, point, rows, tuple(other.id for other in newest_first(later.values())))
 
     def restore(self, preview: RestorePreview, *, max_bytes: int | None = None) -> Result:
         """Restore the table as a new saga, which can be undone. It is withdrawn if anyone wrote since the preview."""

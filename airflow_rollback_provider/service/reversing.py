@@ -6,23 +6,17 @@ from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 
-from airflow_rollback_provider.core.changes import (
-    one_of,
-)
+from airflow_rollback_provider.core.changes import one_of
 from airflow_rollback_provider.core.downstream import Refresh
 from airflow_rollback_provider.core.errors import Code, Problem, RollbackError
 from airflow_rollback_provider.core.folding import folded
 from airflow_rollback_provider.core.rulings import MOST_RULINGS, UNDO_MODES, Rulings
-from airflow_rollback_provider.core.saga import (
-    Saga,
-)
+from airflow_rollback_provider.core.saga import Saga
 from airflow_rollback_provider.service.assets import ran_through_airflow
 from airflow_rollback_provider.service.commanding import Commanding
 from airflow_rollback_provider.service.family import descendants
 from airflow_rollback_provider.service.lineage import built_on
-from airflow_rollback_provider.service.reapplying import (
-    standing_reapplies,
-)
+from airflow_rollback_provider.service.reapplying import standing_reapplies
 from airflow_rollback_provider.service.refreshing import Refresher, with_children
 from airflow_rollback_provider.service.results import Result, result_of
 from airflow_rollback_provider.service.undo_requests import UndoOptions

@@ -8,28 +8,13 @@ from datetime import UTC, datetime
 
 from airflow_rollback_provider.backends import backend_for
 from airflow_rollback_provider.backends.base import Finding
-from airflow_rollback_provider.core.changes import (
-    Backfill,
-    Batch,
-    Limits,
-    Parameters,
-    Slice,
-    SqlChange,
-    Step,
-    Target,
-)
+from airflow_rollback_provider.core.changes import Backfill, Batch, Limits, Parameters, Slice, SqlChange, Step, Target
 from airflow_rollback_provider.core.checks import Check
 from airflow_rollback_provider.core.errors import Code, RollbackError
 from airflow_rollback_provider.core.events import Action
 from airflow_rollback_provider.core.lakes import Vacuumed
 from airflow_rollback_provider.core.migrations import Migration
-from airflow_rollback_provider.core.saga import (
-    DEFAULT_RETENTION_DAYS,
-    Saga,
-    SagaSpec,
-    State,
-    check_retention,
-)
+from airflow_rollback_provider.core.saga import DEFAULT_RETENTION_DAYS, Saga, SagaSpec, State, check_retention
 from airflow_rollback_provider.service import retention, second_line, vacuuming
 from airflow_rollback_provider.service.redoing import Redoing
 from airflow_rollback_provider.service.rehearsing import rehearse_all
@@ -64,7 +49,7 @@ class SagaService(Redoing):
 
         If it needs a person, the saga is left `awaiting_approval`. Once approved, the same call makes the change.
         """
-        target = Target(url=db) if isinstance(db, str) else db
+        target = _target(db)
         change: SqlChange | Backfill | Migration
         if isinstance(sql, Backfill):
             change = replace(sql, writes=(*sql.writes, *writes), parameters=sql.parameters or parameters)
@@ -103,7 +88,7 @@ class SagaService(Redoing):
         statement_timeout: float | None = None,
     ) -> list[Rehearsal]:
         """Apply named migrations in order and prove each one's undo. Nothing is kept, and no receipt is written."""
-        source = self.targets.resolve(Target(url=db) if isinstance(db, str) else db)
+        source = self.targets.resolve(_target(db))
         with self.targets.open(source, Limits(None, lock_timeout, statement_timeout)) as backend:
             return rehearse_all(backend, migrations)
 
@@ -135,16 +120,14 @@ class SagaService(Redoing):
     ) -> PruneResult:
         """Drop saved rows past their retention, or past `older_than_days`. Never those of an open saga."""
         check_retention(older_than_days or 0)
-        if db is not None:
-            self.targets.supply(db, [])
+        self._supply(db)
         return retention.prune(self.journal, self.targets, now or datetime.now(UTC), older_than_days, dry_run)
 
     def vacuum(
         self, db: str | Target, table: str, retain_hours: float | None = None, *, dry_run: bool = False
     ) -> Vacuumed:
         """Clean up a Delta or Iceberg table. Raises if that would cut into a saga's recovery window."""
-        target = Target(url=db) if isinstance(db, str) else db
-        return vacuuming.vacuum(self.journal, self.targets, target, table, retain_hours, dry_run=dry_run)
+        return vacuuming.vacuum(self.journal, self.targets, _target(db), table, retain_hours, dry_run=dry_run)
 
     def diagnose(self, target: Target, tables: Sequence[str] = ()) -> list[Finding]:
         """Whether a database can be reached, can hold saved rows, and lets us change and restore the tables."""
@@ -159,6 +142,14 @@ class SagaService(Redoing):
             return is_migration(text, parameters, backend_for(self.targets.resolve(target).engine).dialect)
         except RollbackError:
             return False  # the step meets the same error, and records it
+
+    def _supply(self, db: str | None) -> None:
+        if db is not None:
+            self.targets.supply(db, [])
+
+
+def _target(db: str | Target) -> Target:
+    return Target(url=db) if isinstance(db, str) else db
 
 
 def require_reason(reason: str) -> None:
