@@ -98,12 +98,13 @@ def test_another_process_delivers_what_was_kept(dags, warehouse, mailbox, slack,
     mailbox.refusals, slack.refusing = math.inf, True
     run = run_dag(dags.write(NOTIFIERS + body, WHO), BAD_DAY)
     assert receipts(run.saga) == ["raised", "failed", "failed", "failed"]
-    assert [finding.problem.code for finding in RollbackClient().findings() if finding.problem] == ["RB505"]
+    problems = [finding.problem for finding in RollbackClient().findings() if finding.problem]
+    assert [problem.code for problem in problems] == ["RB505"], problems
 
     mailbox.refusals, slack.refusing = 0, False
     pages.parent.mkdir()
     done = shell("airflow-rollback sweep --json", without="AIRFLOW__ROLLBACK__NOTIFY_EMAIL")
-    assert (done.returncode, json.loads(done.stdout)["delivered"]) == (0, 3), done.stderr
+    assert done.returncode == 0 and json.loads(done.stdout)["delivered"] == 3, done.stdout + done.stderr
     assert RollbackClient().retry_escalations() == []
     [mail] = mailbox.mails
     assert (mail.to, len(mail.files), len(slack.messages)) == (["oncall@example.com"], 1, 1)

@@ -135,7 +135,7 @@ def test_a_process_that_dies_between_two_files_gives_no_report(repository, lint,
 
     status, out = lint("dags")
 
-    assert status != 0
+    assert status == 1
     assert how in out and "after dags/first.py" in out
 
 
