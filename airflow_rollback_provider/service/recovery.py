@@ -67,7 +67,7 @@ def catch_up(journal: Journal, targets: Targets, saga: Saga, limits: Limits | No
             for step in steps:
                 saga = adopt_undos(journal, backend, saga, step.name)
     undoing = not saga.state.unsettled and any(step.undos and not step.replaced_by for step in saga.applied)
-    to_do = any(step.plan and (step.plan.calls_back or not step.plan.empty) for step in saga.live)
+    to_do = any(step.needs_undo for step in saga.live)
     if undoing and not to_do and not saga.in_doubt:
         # A script leaves out the steps that changed no row.
         for step in reversed(saga.live):

@@ -72,7 +72,7 @@ def news_of(saga: Saga) -> News | None:
     ]
     changes += [(step.order, step) for step in saga.live if saga.spec.reapplies and saga.accepted]
     fresh = [(seq, step) for seq, step in changes if seq > told]
-    if not any(step.plan and (step.plan.calls_back or not step.plan.empty) for _, step in fresh):
+    if not any(step.needs_undo for _, step in fresh):
         return None
     return News(saga, state, tuple(step for _, step in fresh), max(seq for seq, _ in changes))
 

@@ -15,8 +15,10 @@ from tests.benchmarks.tables import FULL_SIZE, SHAPES, Table
 from tests.benchmarks.timing import change_and_undo, timed
 
 WORKS = {"replace": "Replace 1%", "update": "Update 0.1%", "insert": "Insert 1%"}
+FURTHER = {"insert_unsliced": "Insert 1% with no slice", "update_all": "Update all"}
+"""On the table with sequential keys only."""
 TITLES = {"postgres": "Postgres", "duckdb": "DuckDB"}
-TRIALS = 3
+TRIALS = 5
 
 
 def measure(quick: bool) -> dict:
@@ -42,7 +44,7 @@ def _cases(client: RollbackClient, orders: Table, trials: int) -> list[dict]:
     db = orders.db
     found = [_work(client, orders, work, trials) for work in WORKS]
     if orders.shape == "sequential":
-        found.append(_work(client, orders, "update_all", 1))
+        found += [_work(client, orders, "insert_unsliced", trials), _work(client, orders, "update_all", 1)]
     copies = []
     for _ in range(min(trials, 2)):
         db.run("DROP TABLE IF EXISTS backup")
@@ -111,7 +113,7 @@ def sections(result: dict) -> dict[str, str]:
 
 
 def _name(case: dict) -> str:
-    return f"{WORKS.get(case['work'], 'Update all')}, {case['shape']}"
+    return f"{(WORKS | FURTHER)[case['work']]}, {case['shape']}"
 
 
 def _table(cases: list[dict]) -> str:

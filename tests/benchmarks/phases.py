@@ -14,7 +14,7 @@ _PHASES = {
     "the digest": r"SELECT CAST\(count\(\*\) AS varchar\)",
     "saving rows": r'INSERT INTO "_rollback"\."s_|SELECT count\(\*\) FILTER \(WHERE op',
     "the tally": r".*(AS bucket|SELECT h FROM|y LIMIT \d+\) x)",
-    "judging rows": r"CREATE TEMP [\w ]+ y\.\*|UPDATE \d+ |SELECT op, verdict|ANALYZE \d+ \(op",
+    "judging rows": r"CREATE TEMP .* AS rewrites|UPDATE \d+ |SELECT op, verdict|ANALYZE \d+ \(op",
     "writing the undo": r'(UPDATE|DELETE FROM|INSERT INTO) (ONLY )?"(public|main)"|WITH _rb_write',
     "confirming": r"SELECT count\(\*\) FILTER \(WHERE CASE|SELECT \(SELECT coalesce\(sum\(abs",
     "guards": r"SELECT count\(\*\), coalesce|.*(pg_stat_get_xact|AS h FROM|list\(r0\))",

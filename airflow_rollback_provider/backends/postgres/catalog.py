@@ -76,10 +76,12 @@ class Catalog:
     def __init__(self, query: Callable[[str], list[tuple[Any, ...]]]) -> None:
         self._query = query
         self._tables: dict[int, Table] = {}
+        self._uniques: dict[int, list[tuple[Any, ...]]] = {}
         self._rules: dict[int, Rules] = {}
 
     def forget(self) -> None:
         self._tables.clear()
+        self._uniques.clear()
         self._rules.clear()
 
     def by_name(self, name: str) -> Table:
@@ -107,17 +109,19 @@ class Catalog:
         return self._rules[table.identity]
 
     def _describe(self, oid: int) -> Table:
-        ((schema, name, kind),) = self._query(
-            "SELECT nspname::text, relname::text, relkind::text FROM pg_catalog.pg_class c "
+        ((schema, name, kind, indexed),) = self._query(
+            "SELECT nspname::text, relname::text, relkind::text, relhasindex OR relkind = 'p' "
+            "FROM pg_catalog.pg_class c "
             f"JOIN pg_catalog.pg_namespace n ON n.oid = relnamespace WHERE c.oid = {oid}"
         )
         columns = {
             number: Column(title, base, base if built_in else "text", declared, number, *rest)
             for title, base, built_in, declared, number, *rest in self._query(_COLUMNS.format(oid=oid))
         }
+        self._uniques[oid] = self._query(_UNIQUES.format(oid=oid)) if indexed else []
         keys = [
             tuple(columns[number].name for number in numbers)
-            for _, _, numbers, where, _, _ in self._query(_UNIQUES.format(oid=oid))
+            for _, _, numbers, where, _, _ in self._uniques[oid]
             if where is None
             and all(number in columns and not columns[number].nullable for number in numbers)
             and not any(columns[number].generated for number in numbers)
@@ -146,7 +150,7 @@ class Catalog:
                 where,
                 checked_by_row=immediate,
             )
-            for _, immediate, numbers, where, terms, used in self._query(_UNIQUES.format(oid=oid))
+            for _, immediate, numbers, where, terms, used in self._uniques[oid]
         ]
         checks = [
             RowCheck(condition, tuple(names[number] for number in numbers))

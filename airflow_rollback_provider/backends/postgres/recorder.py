@@ -166,7 +166,7 @@ class PostgresRecorder(Recorder):
         session, spell, scope = self._session, self._spell, watch.scope
         table = scope.table
         created, killed = self._versions(watch, counts)
-        gone = self._gone(watch, killed)
+        gone, dead = self._gone(watch, killed)
         swept = gone == watch.image and scope.is_all_copied
         if scope.copied is None:
             with scope.hinting():
@@ -176,7 +176,7 @@ class PostgresRecorder(Recorder):
             return Changes(scope, gone, new, swept)
         alive = spell.scan(table)
         passing = session.count(spell.missing_from(table, f"(SELECT DISTINCT r0, r1 FROM {watch.passing})", alive))
-        if session.count(gone, watch.counted) + passing != killed:
+        if dead + passing != killed:
             return None
         for where in self._places_to_look(scope, gone, created <= killed) if created else ["FALSE"]:
             with scope.hinting():
@@ -185,19 +185,20 @@ class PostgresRecorder(Recorder):
                 return Changes(scope, gone, new, swept)
         return None
 
-    def _gone(self, watch: _Watch, killed: int) -> str:
-        """The image itself, if none of its versions is alive."""
+    def _gone(self, watch: _Watch, killed: int) -> tuple[str, int]:
+        """The image's dead versions, and how many of them are in the counts. If all are dead, it is not copied."""
         session, spell, scope = self._session, self._spell, watch.scope
-        gone, copied = watch.image, session.count(watch.before)
+        gone, dead = watch.image, session.count(watch.before)
         missing = spell.missing_from(scope.table, watch.before, spell.scan(scope.table))
         session.execute(spell.analyze(watch.image, ["r0", "r1"]))
-        if copied and (killed < copied or session.count(missing) != copied):
+        if dead and (killed < dead or session.count(missing) != dead):
             gone = session.temp(
                 f"SELECT * FROM {missing} x UNION ALL SELECT * FROM {watch.image} x WHERE NOT ({watch.counted})"
             )
+            dead = session.count(gone, watch.counted)
         key = [f"c{i}" for i in positions(scope.table, scope.key or scope.table.key)]
         session.execute(spell.analyze(gone, key or ["r0"]))
-        return gone
+        return gone, dead
 
     def _places_to_look(self, scope: Scope, gone: str, may_be_updates: bool) -> list[str]:
         """For the new row versions, cheapest first: in the slice or under the keys that left it, and then anywhere."""

@@ -43,7 +43,7 @@ class Load:
         """Read the source. Returns the relation `s` that holds it, and by column what is to be written."""
         table = self._scope.table
         recorder.run(sql.Statement(f"INSERT INTO {self._stage} SELECT * FROM (\n{self._select}\n) s", "write"))
-        if not self._backfill.allow_empty and not self._session.count(self._stage):
+        if not self._backfill.allow_empty and not self._session.value(f"SELECT 1 FROM {self._stage} LIMIT 1"):
             raise empty_source(table.label)
         if self._backfill.mode == "merge":
             self._require_distinct_keys()

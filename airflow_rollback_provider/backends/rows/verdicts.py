@@ -7,6 +7,8 @@ For each saved row that is not undone yet, the work table holds:
 - `act`: what the undo does to the row, or NULL;
 - `n<i>`: the row as it is now, and `t<i>`: as it should be afterwards;
 - `k<i>`: its key; or, without one, its `Subject.prints`, and how many `copies` and rows `alike` the table has.
+
+The verdicts come before the cells, since Postgres unpacks a row only as far as the last column that is read.
 """
 
 from __future__ import annotations
@@ -29,7 +31,7 @@ def classify(subject: Subject) -> list[str]:
         "WHEN present THEN 'update' WHEN op = 'd' THEN 'insert' END"
     )
     flags = "verdict = 'done' OR partly AS assisted, FALSE AS forced, 0 AS rewrites"
-    select = f"SELECT y.*, CAST({act} AS varchar) AS act, {flags} FROM ({rows}) y"
+    select = f"SELECT CAST({act} AS varchar) AS act, {flags}, y.* FROM {subject.spell.once(rows)} y"
     known = ["op", "verdict", "act", "present", *([f"k{i}" for i in subject.key] or subject.prints)]
     statements = [subject.spell.create_temp(subject.work, select), *subject.spell.analyze(subject.work, known)]
     if subject.plan.unsure:
@@ -213,13 +215,13 @@ def _keyed(subject: Subject) -> str:
     rest = rest_hash(spell, table, "n.c", {i: flag for i, flag in changed.items() if i not in unhashed})
     merged = "FALSE" if subject.altered else f"CASE WHEN d.op = 'u' AND n.r0 IS NOT NULL THEN d.rest <> {rest} END"
     items = [
+        f"CAST({verdict} AS varchar) AS verdict",
+        f"({merged}) IS TRUE AS merged",
+        f"d.op = 'u' AND {any_of(f'({changed[i]} AND {old[i]})' for i in edited)} AS partly",
         *_common(subject, "n.r0 IS NOT NULL", targets),
         *(f"n.r{i}" for i in range(spell.row_id_width)),
         *(f"n.c{i} AS n{i}" for i in mapped),
         *(f"d.k{i}" for i in subject.key),
-        f"CAST({verdict} AS varchar) AS verdict",
-        f"({merged}) IS TRUE AS merged",
-        f"d.op = 'u' AND {any_of(f'({changed[i]} AND {old[i]})' for i in edited)} AS partly",
     ]
     joined = f"FROM {subject.saved()} d LEFT JOIN {spell.scan(table)} n ON {equal('n.c', 'd.k', subject.key)}"
     if subject.key_is_enforced:
@@ -251,15 +253,15 @@ def _keyless(subject: Subject) -> str:
         WHEN coalesce(copies.n, 0) < coalesce(own.low, 1) - 1 THEN '{Reason.COUNT_MOVED}'
         ELSE 'clean' END"""
     items = [
+        f"CAST({verdict} AS varchar) AS verdict",
+        "FALSE AS merged",
+        "coalesce(copies.n, 0) > coalesce(own.high, 1) AS partly",
         *_common(subject, present, [f"d.k{i}" for i in subject.mapped]),
         *(f"CASE WHEN {present} THEN coalesce(n.{r}, copies.{r}) END AS {r}" for r in places),
         *(f"CASE WHEN {present} THEN d.k{i} END AS n{i}" for i in subject.mapped),
         *(f"d.{name}" for name in subject.prints),
         "coalesce(copies.n, 0) AS copies",
         f"coalesce({'alike' if subject.is_loose else 'copies'}.n, 0) AS alike",
-        f"CAST({verdict} AS varchar) AS verdict",
-        "FALSE AS merged",
-        "coalesce(copies.n, 0) > coalesce(own.high, 1) AS partly",
     ]
     alike = "LEFT JOIN (SELECT g, count(*) AS n FROM _rb_near GROUP BY g) alike ON alike.g = d.g" * subject.is_loose
     return (
