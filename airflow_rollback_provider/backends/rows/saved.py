@@ -175,10 +175,10 @@ def other_keys(spell: Spelling, table: Table, plan: TablePlan, sources: Sequence
         ours = equal("d.k", "x.c", key)
     else:
         ours = " = ".join(spell.likeness(cells(table, prefix, identifying)) for prefix in ("d.k", "x.c"))
-    return (
-        f"(SELECT {spell.quick_hash(cells(table, 'x.c', identifying))} AS h FROM "
+    return spell.once(
+        f"SELECT {spell.quick_hash(cells(table, 'x.c', identifying))} AS h FROM "
         f"{spell.scan(table, plan.census_where)} x "
-        f"WHERE NOT EXISTS (SELECT 1 FROM {saved_rows(spell, table, plan, sources, pending=False)} d WHERE {ours}))"
+        f"WHERE NOT EXISTS (SELECT 1 FROM {saved_rows(spell, table, plan, sources, pending=False)} d WHERE {ours})"
     )
 
 
