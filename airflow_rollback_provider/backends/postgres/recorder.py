@@ -26,6 +26,7 @@ if TYPE_CHECKING:
 
 FIRST_USER_OID = 16384
 MAX_MARKS = 20
+_WORKERS = "max_parallel_workers_per_gather"
 _OURS = "xmin = CAST(pg_current_xact_id() AS xid)"
 _TRUNCATE_WRITES = "CAST(CAST('pg_class' AS regclass) AS oid), CAST(CAST('pg_index' AS regclass) AS oid)"
 _OUR_LOCKS = (
@@ -146,8 +147,12 @@ class PostgresRecorder(Recorder):
         watch = _Watch(scope, self._members(scope.table.sql))
         for relation in scope.emptied:
             watch.emptied[relation] = self._members(relation) - watch.afresh
+        # The statement that follows will use one core. Its copy is to take no more from other writers.
+        workers = session.value(f"SHOW {_WORKERS}")
+        session.execute(self._spell.set({_WORKERS: "0"}))
         with scope.hinting():
             watch.image = session.temp(self._rows(watch, scope.copied))
+        session.execute(self._spell.set({_WORKERS: workers}))
         if scope.copied is not None:
             watch.passing = session.temp(f"SELECT r0, r1 FROM {watch.image} LIMIT 0")
         return watch
