@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Collection
 
 from airflow_rollback_provider.sql.conditions import (
-    is_constant,
     is_lasting,
     is_reserved,
+    references,
     split,
     terms,
     unwrap,
@@ -48,7 +48,9 @@ def _compares(source: Source, tokens: Tokens, names: Collection[str]) -> bool:
     rest = rest[at(rest, 0).key == "NOT" :]
     # A second symbol would make another operator of the first, such as <<.
     is_joined = at(rest, 1).kind == "symbol" and at(rest, 1).key != "-"
-    return at(rest, 0).key in _OPERATORS and not is_joined and is_constant(source, rest[1:]) and _is_plain(rest[1:])
+    if at(rest, 0).key not in _OPERATORS or is_joined:
+        return False
+    return references(source, rest[1:]) == [] and _is_plain(rest[1:])
 
 
 def _is_plain(constant: Tokens) -> bool:

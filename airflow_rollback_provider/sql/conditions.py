@@ -151,11 +151,6 @@ def references(source: Source, term: Tokens) -> list[Tokens] | None:
     return reading.references if _read(term, reading) else None
 
 
-def is_constant(source: Source, tokens: Tokens) -> bool:
-    reading = _Reading(source.dialect)
-    return _read(tokens, reading) and not reading.references and not reading.reads_clock
-
-
 def is_reserved(token: Token) -> bool:
     return token.key in _RESERVED
 

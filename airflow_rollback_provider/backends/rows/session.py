@@ -128,7 +128,7 @@ class Changes(NamedTuple):
     scope: Scope
     gone: str
     new: str
-    swept: bool = False
+    swept: bool
 
 
 class Recorder(ABC):
