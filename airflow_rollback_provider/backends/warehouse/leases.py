@@ -129,7 +129,7 @@ def evict(session: Warehouse, condition: str) -> None:
 
 
 def join(session: Warehouse, token: str) -> None:
-    """Note in a reservation that this session does its step's work."""
+    """Note in a reservation that this connection does its step's work."""
     literal, table = session.spell.literal, _table(session)
     columns = _COLUMNS.replace("worker", literal(session.worker))
     session.query(f"INSERT INTO {table} SELECT DISTINCT {columns}, seen FROM {table} WHERE token = {literal(token)}")

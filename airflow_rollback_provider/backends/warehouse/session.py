@@ -113,7 +113,7 @@ class Warehouse(ABC):
     @property
     @abstractmethod
     def worker(self) -> str:
-        """What another process gives to `end` to stop this session."""
+        """What another process gives to `end` to stop this connection."""
 
     @abstractmethod
     def end(self, worker: str) -> None:
@@ -197,7 +197,7 @@ class Warehouse(ABC):
         raise NotImplementedError
 
     def tag(self, window: Window) -> None:
-        """Let `outlast` find what this session runs from now on."""
+        """Let `outlast` find what this connection runs from now on."""
 
     def copy_into(self, statement: str, table: WarehouseTable, stage: str, key: str, emptied: bool) -> list[Move]:
         """Run a COPY INTO on `stage`, with the files that it would load into `table`. Returns what to commit.
@@ -286,7 +286,7 @@ class Warehouse(ABC):
         return self.spell.temp(f"{self._prefix}{next(self._numbers)}")
 
     def is_temp(self, name: str) -> bool:
-        """Whether the catalog lists one of this session's temporary tables under the name."""
+        """Whether the catalog lists one of this connection's temporary tables under the name."""
         return name.startswith(self._prefix)
 
     def define(self, statements: list[str], select: str) -> str:
