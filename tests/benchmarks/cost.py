@@ -101,10 +101,9 @@ def sections(result: dict) -> dict[str, str]:
         cases = [case for case in result["cases"] if case["engine"] == engine]
         sizes = sorted({case["rows"] for case in cases})
         full = [case for case in cases if case["rows"] == sizes[-1]]
+        tenth = [case for case in cases if case["rows"] == sizes[0]]
         found[engine] = f"{result['versions'][engine]}, {sizes[-1]:,} rows.\n\n{_table(full)}"
-        found[f"{engine}-tenth"] = (
-            f"{title}, {sizes[0]:,} rows.\n\n{_table([c for c in cases if c['rows'] == sizes[0]])}"
-        )
+        found[f"{engine}-tenth"] = f"{title}, {sizes[0]:,} rows.\n\n{_table(tenth)}\n\n{_profile(tenth)}"
         found[f"{engine}-profile"] = _profile(full)
         for case in (case for case in full if case["shape"] == "sequential" and case["work"] in WORKS):
             today = {"change": case["copy"] + case["bare"], "undo": case["restore"]}
